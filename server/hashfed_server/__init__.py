@@ -1,0 +1,1 @@
+"""The coordinator: admission, Flower's server side and the broker."""

@@ -1,0 +1,5 @@
+"""`python -m hashfed` is the `hashfed` command."""
+
+from hashfed.cli import main
+
+main()

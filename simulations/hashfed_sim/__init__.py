@@ -1,0 +1,1 @@
+"""A federation on one machine: simulations, the demo and benchmarks."""

@@ -1,0 +1,45 @@
+"""`hashfed bench`. Each benchmark is a module with `PARTS` and `run(options) -> list[Table]`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfed.errors import HashfedError
+from hashfed.tables import render
+from hashfed_sim.bench.options import Options
+
+app = typer.Typer(help="Measure accuracy and speed; every figure in the docs comes from here.")
+
+_BENCHMARKS = {
+    "quality": "MAP against the published recipe, simple rivals and the unhashed ceiling.",
+    "training": "Training and encoding speed, on the CPU and on a GPU.",
+    "fusion": "CMTM against single views and their concatenation.",
+    "search": "Exact search beside faiss and USearch.",
+    "broker": "The broker under load, through gRPC with TLS.",
+    "cohort": "Cohorts beside training alone, FedAvg and pooled rows.",
+}
+
+
+def _register(name: str, summary: str) -> None:
+    @app.command(name, help=summary)
+    def command(
+        data: Annotated[Path, typer.Option(envvar="HASHFED_DATA", help="The public data sets.")] = Path(
+            "data"
+        ),
+        only: Annotated[list[str] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+        quick: Annotated[bool, typer.Option("--quick", help="Small sizes, as a smoke test.")] = False,
+        as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    ) -> None:
+        benchmark = import_module(f"hashfed_sim.bench.{name}")
+        for part in only or ():
+            if part not in benchmark.PARTS:
+                raise HashfedError(
+                    f"bench {name} has no part {part!r}. Choose from {', '.join(benchmark.PARTS)}."
+                )
+        typer.echo(render(benchmark.run(Options(data, quick, tuple(only or ()))), as_json))
+
+
+for _name, _summary in _BENCHMARKS.items():
+    _register(_name, _summary)
