@@ -1,0 +1,1 @@
+"""Encoders: the models that take an owner's features to the shared code space."""

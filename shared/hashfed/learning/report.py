@@ -1,0 +1,57 @@
+"""What training found out, for people and for programs."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from hashfed.tables import printable
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingReport:
+    """Scores are average precisions on validation rows: for a class, of ranking them by its probability."""
+
+    model: str
+    """`mhn` or `cmtm`."""
+    epochs: int
+    score: float | None
+    """The mean over classes; None where there were too few rows to hold any out."""
+    chance: float | None
+    """What a random ranking of the same rows would score."""
+    by_class: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Modality, then class. Classes without validation rows are absent."""
+    losses: list[float] = field(default_factory=list)
+    """The mean training loss of each epoch."""
+    warnings: list[str] = field(default_factory=list)
+    view_gains: dict[str, list[float]] = field(default_factory=dict)
+    """CMTM only: for each modality, how far the score falls without each of its views."""
+    alpha: dict[str, dict[str, float]] = field(default_factory=dict)
+    """CMTM only: each modality's weight for each class."""
+    rows: int = 0
+    unlabelled: int = 0
+    seconds: float = 0.0
+    device: str = "cpu"
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> "TrainingReport":
+        return cls(**{f.name: document[f.name] for f in fields(cls) if f.name in document})
+
+    def lines(self) -> list[str]:
+        left_out = f" ({self.unlabelled:,} unlabelled left out)" if self.unlabelled else ""
+        lines = [
+            f"Trained {self.model.upper()} on {self.rows:,} rows{left_out}: "
+            f"{self.epochs} epochs, {self.seconds:.1f} s on {self.device}."
+        ]
+        if self.score is not None:
+            lines.append(f"Validation score {self.score:.3f}; chance is {self.chance:.3f}.")
+        for modality, gains in self.view_gains.items():
+            added = ", ".join(f"view {number} {gain:+.3f}" for number, gain in enumerate(gains, 1))
+            lines.append(f"What each view of {modality} adds: {added}.")
+        if len(self.alpha) > 1:
+            shares = (f"{name} {sum(a.values()) / len(a):.2f}" for name, a in self.alpha.items())
+            lines.append(f"Mean weight of each modality: {', '.join(shares)}.")
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        return [printable(line) for line in lines]

@@ -1,0 +1,36 @@
+"""The `training:` block of an owner's file."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from hashfed.errors import HashfedError
+
+_WHOLE_NUMBERS = {"epochs": 100_000, "width": 16_384, "batch_size": 1_000_000, "rank": 1_024}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """Overrides for a recipe. Whatever is left out, the recipe chooses."""
+
+    epochs: int | None = None
+    """Passes over the training rows. `fast` picks them on validation rows; `paper` takes 100."""
+    beta: float | None = None
+    """The weight of the likelihood term in DCHN eq. 13. `paper` takes 0.01 and `fast` 0."""
+    width: int | None = None
+    """Units in each hidden layer of an MHN."""
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    rank: int | None = None
+    """The rank of CMTM's tensor term."""
+
+    def __post_init__(self) -> None:
+        for name, most in _WHOLE_NUMBERS.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
+                raise HashfedError(f"training.{name} is {value!r}. Give a whole number from 1 to {most:,}.")
+        if self.beta is not None and not (isinstance(self.beta, Real) and 0 <= self.beta <= 1):
+            raise HashfedError(f"training.beta is {self.beta!r}. Give a number from 0 to 1.")
+        rate = self.learning_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < math.inf):
+            raise HashfedError(f"training.learning_rate is {rate!r}. Give a number above 0, such as 0.001.")
