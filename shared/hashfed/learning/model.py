@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 from hashfed.learning.checkpoint import Checkpoint
 from hashfed.learning.settings import Training
 from hashfed.storage import Arrays
-
-if TYPE_CHECKING:
-    from hashfed.space.codespace import CodeSpace
 
 Matrix = Any
 """A 2-D numpy array, which may be memory-mapped, or a scipy `csr_array`."""
@@ -29,7 +26,8 @@ class Job:
 
     features: Features
     labels: Labels
-    space: "CodeSpace"
+    classes: tuple[str, ...]
+    multi_label: bool
     training: Training
     device: torch.device
     seed: int

@@ -1,0 +1,104 @@
+"""Scaled rows as tensors on the device: kept there if they fit, streamed if they do not."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from hashfed.learning.matrices import chunks
+from hashfed.learning.model import Labels, Matrix, Rows
+from hashfed.learning.scaling import Scaling
+
+HOST_BYTES = 2**28
+"""The most scaled rows that the host holds at once."""
+Batch = tuple[list[torch.Tensor], torch.Tensor]
+"""One tensor a view, and float labels (n, c)."""
+
+
+class _SparseRows:
+    """A CSR matrix on the device. Row boundaries stay on the host, so a slice never waits for the device."""
+
+    def __init__(self, matrix: Matrix, device: torch.device) -> None:
+        self._starts, self._width = matrix.indptr, matrix.shape[1]
+        self._places = torch.from_numpy(np.array(matrix.tocoo().coords, np.int64)).to(device)
+        self._values = torch.from_numpy(matrix.data).to(device)
+
+    def __getitem__(self, rows: slice) -> torch.Tensor:
+        start, stop, _ = rows.indices(len(self._starts) - 1)
+        entries = slice(self._starts[start], self._starts[stop])
+        places = self._places[:, entries].clone()
+        places[0] -= start
+        shape = (stop - start, self._width)
+        batch = torch.sparse_coo_tensor(
+            places, self._values[entries], shape, is_coalesced=True, check_invariants=False
+        )
+        # A GPU multiplies one dense batch faster than a sparse one, and in bf16.
+        return batch if batch.is_cpu else batch.to_dense()
+
+
+def as_tensor(scaled: Matrix, device: torch.device) -> torch.Tensor:
+    """What `Scaling.apply` gave. On a CPU sparse rows become a COO tensor; `x @ weights` takes either."""
+    return _SparseRows(scaled, device)[:] if sparse.issparse(scaled) else torch.from_numpy(scaled).to(device)
+
+
+class Feed:
+    """The given rows of some views, with their labels."""
+
+    def __init__(
+        self,
+        views: Sequence[Matrix],
+        scalings: Sequence[Scaling],
+        labels: Labels,
+        rows: Rows,
+        device: torch.device,
+    ) -> None:
+        self.rows, self.device = rows, device
+        self._views, self._scalings, self._labels = views, scalings, labels
+        sample = self._scaled(rows[next(chunks(1, views))][:256])
+        values = sum(5 * v.nnz / max(1, v.shape[0]) if sparse.issparse(v) else v.shape[1] for v in sample)
+        row_bytes = 4 * (values + labels.shape[1])
+        room = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else HOST_BYTES
+        self._slab_rows = max(1, int(HOST_BYTES / 4 / row_bytes))
+        self._resident = self._load(rows) if len(rows) * row_bytes <= room else None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(self, size: int, shuffle: np.random.Generator | None = None) -> Iterator[Batch]:
+        """One pass over the rows, in order or shuffled. Streaming changes no batch."""
+        order = np.arange(len(self)) if shuffle is None else shuffle.permutation(len(self))
+        if self._resident is not None:
+            yield from self._cut(self._resident, order, size)
+            return
+        step = size * max(1, self._slab_rows // size)
+        for start in range(0, len(self), step):
+            # A memory-mapped file is read front to back.
+            rows, places = np.unique(self.rows[order[start : start + step]], return_inverse=True)
+            yield from self._cut(self._load(rows), places, size)
+
+    def _scaled(self, rows: Rows) -> list[Matrix]:
+        return [scaling.apply(view[rows]) for view, scaling in zip(self._views, self._scalings, strict=True)]
+
+    def _load(self, rows: Rows) -> list[Matrix]:
+        """Dense views and, last, the labels on the device; sparse views on the host."""
+        loaded = []
+        for view, scaling in zip(self._views, self._scalings, strict=True):
+            parts = list(chunks(max(1, len(rows)), [view]))
+            if scaling.mean is None:
+                loaded.append(sparse.vstack([scaling.apply(view[rows[part]]) for part in parts], "csr"))
+                continue
+            loaded.append(torch.empty(len(rows), view.shape[1], device=self.device))
+            for part in parts:
+                loaded[-1][part] = torch.from_numpy(scaling.apply(view[rows[part]]))
+        return [*loaded, torch.from_numpy(self._labels[rows]).to(self.device).float()]
+
+    def _cut(self, loaded: list[Matrix], order: Rows, size: int) -> Iterator[Batch]:
+        picks = torch.from_numpy(order).to(self.device)
+        sources = [_SparseRows(m[order], self.device) if sparse.issparse(m) else m for m in loaded]
+        for start in range(0, len(order), size):
+            part = slice(start, start + size)
+            *inputs, labels = (
+                s[part] if isinstance(s, _SparseRows) else s.index_select(0, picks[part]) for s in sources
+            )
+            yield inputs, labels

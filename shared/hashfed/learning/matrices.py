@@ -1,0 +1,119 @@
+"""Checks users' feature matrices, and reads them a bounded piece at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashfed.errors import HashfedError
+from hashfed.learning.model import Features, Matrix
+
+UNNAMED = "features"
+"""The modality of features that come without a name."""
+_CHUNK_VALUES = 2**22
+_CHUNK_ROWS = 4096
+_LARGEST = np.finfo(np.float32).max
+
+
+def chunks(rows: int, views: Sequence[Matrix]) -> Iterator[slice]:
+    """Runs of rows short enough to be copied in any form."""
+    step = min(_CHUNK_ROWS, max(64, _CHUNK_VALUES // sum(view.shape[1] for view in views)))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def present(matrix: Matrix) -> NDArray[np.bool_]:
+    """False for each row that lacks this view. In a checked matrix, one NaN means a whole row of them."""
+    if sparse.issparse(matrix):
+        found = np.ones(matrix.shape[0], bool)
+        found[np.searchsorted(matrix.indptr, np.flatnonzero(np.isnan(matrix.data)), "right") - 1] = False
+        return found
+    return np.asarray(~np.isnan(matrix[:, 0]))
+
+
+def view_name(modality: str, number: int, views: int) -> str:
+    name = UNNAMED if modality == UNNAMED else f"{UNNAMED}[{modality!r}]"
+    return f"{name}[{number}]" if views > 1 else name
+
+
+def as_features(features: Any) -> dict[str, list[Matrix]]:
+    """One matrix, a list of views or a dict of modalities, checked and never copied whole."""
+    given = features if isinstance(features, Mapping) else {UNNAMED: features}
+    if not given or not all(isinstance(modality, str) for modality in given):
+        raise HashfedError("features: a dict needs at least one modality, and text for keys, as in 'image'.")
+    checked: dict[str, list[Matrix]] = {}
+    first, rows = "", 0
+    for modality, value in given.items():
+        views = value if _lists_views(value) else [value]
+        for number, view in enumerate(views):
+            name = view_name(modality, number, len(views))
+            matrix = _as_matrix(view, name)
+            if not first:
+                first, rows = name, matrix.shape[0]
+            elif matrix.shape[0] != rows:
+                raise HashfedError(
+                    f"{name} has {matrix.shape[0]:,} rows but {first} has {rows:,}. "
+                    "Views must describe the same rows, in the same order."
+                )
+            checked.setdefault(modality, []).append(matrix)
+    empty = ~np.any([present(view) for view in all_views(checked)], axis=0)
+    if empty.any():
+        raise HashfedError(
+            f"features: row {empty.argmax()} (from 0) holds only NaN. Remove such rows or fill them in."
+        )
+    return checked
+
+
+def all_views(features: Features) -> list[Matrix]:
+    return [view for views in features.values() for view in views]
+
+
+def row_count(features: Features) -> int:
+    return int(all_views(features)[0].shape[0])
+
+
+def _lists_views(value: Any) -> bool:
+    """A list of matrices, as against a matrix written as a list of rows."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    head = value[0]
+    if isinstance(head, list | tuple):
+        return bool(head) and np.iterable(head[0]) and not isinstance(head[0], str)
+    return getattr(head, "ndim", 0) >= 2
+
+
+def _as_matrix(view: Any, name: str) -> Matrix:
+    try:
+        if isinstance(view, torch.Tensor):
+            view = view.detach().cpu().to(torch.promote_types(view.dtype, torch.float32))
+        matrix = sparse.csr_array(view) if sparse.issparse(view) else np.asarray(view)
+        if matrix.dtype == object:
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise HashfedError(f"{name} is not a matrix of numbers. Give rows of equal length.") from error
+    if matrix.dtype.kind not in "biuf":
+        raise HashfedError(f"{name} holds {matrix.dtype.name} values. Give a matrix of real numbers.")
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        hint = " For a single row, use row[None]." if matrix.ndim == 1 else ""
+        raise HashfedError(f"{name} has shape {matrix.shape}. Give a matrix with one row an item.{hint}")
+    if matrix.dtype.kind == "f":
+        for rows in chunks(matrix.shape[0], [matrix]):
+            _check_values(matrix[rows], rows.start, name)
+    return matrix
+
+
+def _check_values(chunk: Matrix, start: int, name: str) -> None:
+    values = chunk.data if sparse.issparse(chunk) else chunk
+    if not values.size or (values.min() >= -_LARGEST and values.max() <= _LARGEST):
+        return
+    values = chunk.toarray() if sparse.issparse(chunk) else chunk
+    bad = ~(np.abs(values) <= _LARGEST) & ~np.isnan(values).all(axis=1, keepdims=True)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        shown = "NaN" if np.isnan(values[row, column]) else values[row, column]
+        raise HashfedError(
+            f"{name} has {shown} at row {start + row}, column {column} (from 0). "
+            "Replace it with a finite number below 3e38, or remove the row."
+        )

@@ -1,0 +1,138 @@
+"""Brings any view to a range in which a network trains well."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashfed.learning.matrices import chunks, present
+from hashfed.learning.model import Matrix, Rows
+from hashfed.storage import Arrays
+
+NARROW = 512
+"""The most columns for which the covariance is gathered."""
+_SAMPLE_ROWS = 50_000
+_SPARSE_DENSITY = 0.15
+_SPARSE_COLUMNS = 100
+_CLIP = 8.0
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Means over a view's rows, one a column, so parties can pool them from sums."""
+
+    nonzero: NDArray[np.float64]
+    """The share of values that are not zero."""
+    root: NDArray[np.bool_]
+    """The columns whose square roots were taken before the moments below."""
+    mean: NDArray[np.float64]
+    variance: NDArray[np.float64]
+    covariance: NDArray[np.float64] | None
+    """Only for narrow views."""
+
+    @classmethod
+    def of(cls, matrix: Matrix, rows: Rows, roots: bool = True) -> "Moments":
+        """From an even sample of `rows`. With `roots`, of the roots of columns that are never negative."""
+        rows = rows[present(matrix)[rows]]
+        rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
+        count, width = max(1, len(rows)), matrix.shape[1]
+        nonzero, negative = np.zeros((2, width))
+        for part in chunks(len(rows), [matrix]):
+            chunk = matrix[rows[part]]
+            nonzero += (chunk != 0).sum(axis=0)
+            negative += (chunk < 0).sum(axis=0)
+        root = (negative == 0) & roots
+        total, squares, origin = np.zeros((3, width))
+        products = np.zeros((width, width)) if width <= NARROW else None
+        if not _mostly_zero(nonzero / count):
+            for part in chunks(len(rows), [matrix]):
+                chunk = _rooted(_dense(matrix[rows[part]]).astype(np.float64), root)
+                if part.start == 0:
+                    # Sums about a point in the data keep the variance of a column such as a timestamp.
+                    origin = chunk[0].copy()
+                chunk -= origin
+                total += chunk.sum(axis=0)
+                squares += np.einsum("ij,ij->j", chunk, chunk)
+                if products is not None:
+                    products += chunk.T @ chunk
+        offset = total / count
+        covariance = None if products is None else products / count - np.outer(offset, offset)
+        variance = np.maximum(squares / count - offset**2, 0)
+        return cls(nonzero / count, root, origin + offset, variance, covariance)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A dense view is standardised. One that is mostly zero is weighted like a bag of words instead."""
+
+    root: NDArray[np.bool_]
+    scale: NDArray[np.float64]
+    mean: NDArray[np.float64] | None = None
+    """None for a view that is mostly zero: it stays sparse, and its rows get one length."""
+    whitening: NDArray[np.float32] | None = None
+
+    @classmethod
+    def fit(cls, matrix: Matrix, rows: Rows) -> "Scaling":
+        return cls.of(Moments.of(matrix, rows))
+
+    @classmethod
+    def of(cls, moments: Moments, whiten: bool = False) -> "Scaling":
+        used = moments.nonzero > 0
+        share = np.where(used, moments.nonzero, 1)
+        if _mostly_zero(moments.nonzero):
+            return cls(moments.root, used * (1 - np.log(share)))
+        # A column that is seldom set has a tiny variance; dividing by that alone would blow up its noise.
+        when_set = (moments.variance + moments.mean**2) / share
+        spread = np.sqrt(moments.variance + 0.05 * (1 - share) * when_set)
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
+        if not whiten or moments.covariance is None or not scale.any():
+            return cls(moments.root, scale, moments.mean)
+        values, vectors = np.linalg.eigh(moments.covariance * np.outer(scale, scale))
+        gains = (values.clip(0) + 0.01) ** -0.25
+        gains /= np.sqrt(np.mean(values * gains**2))
+        return cls(moments.root, scale, moments.mean, ((vectors * gains) @ vectors.T).astype(np.float32))
+
+    def apply(self, chunk: Matrix) -> Matrix:
+        """Scaled float32 rows, sparse where the view is mostly zero. Missing rows become zeros."""
+        if self.mean is None:
+            return self._weigh(chunk)
+        values = _dense(chunk)
+        values = _rooted(values.astype(np.promote_types(values.dtype, np.float32)), self.root)
+        with np.errstate(over="ignore"):
+            values -= self.mean.astype(values.dtype)
+            values *= self.scale.astype(values.dtype)
+        values = values.clip(-_CLIP, _CLIP, out=values).astype(np.float32, copy=False)
+        values[~present(values)] = 0
+        return values if self.whitening is None else values @ self.whitening
+
+    def _weigh(self, chunk: Matrix) -> Matrix:
+        rows = sparse.csr_array(chunk.astype(np.float64))
+        rows.sum_duplicates()
+        values = _rooted(np.nan_to_num(rows.data), self.root[rows.indices]) * self.scale[rows.indices]
+        owner = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+        lengths = np.sqrt(np.bincount(owner, values**2))[owner]
+        rows.data = (_CLIP * values / np.maximum(lengths, 1e-300)).astype(np.float32)
+        rows.eliminate_zeros()
+        return rows
+
+    def arrays(self) -> Arrays:
+        """`Scaling(**arrays)` rebuilds it."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def _mostly_zero(nonzero: NDArray[np.float64]) -> bool:
+    return bool(len(nonzero) >= _SPARSE_COLUMNS and nonzero.mean() < _SPARSE_DENSITY)
+
+
+def _dense(chunk: Matrix) -> NDArray[Any]:
+    return np.asarray(chunk.toarray() if sparse.issparse(chunk) else chunk)
+
+
+def _rooted(values: NDArray[Any], root: NDArray[np.bool_]) -> NDArray[Any]:
+    """The sign is kept, since a later row may be negative where no training row was."""
+    if not root.any():
+        return values
+    roots: NDArray[Any] = np.copysign(np.sqrt(np.abs(values)), values)
+    return roots if root.all() else np.where(root, roots, values)
