@@ -1,0 +1,173 @@
+"""Retrieval quality. An item is relevant to a query if they share a class.
+
+Many items share a code, so ties are the rule. Every figure is the expected value over all orders of tied
+items (McSherry and Najork 2008): the order of a file cannot change it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hashfed.errors import HashfedError
+from hashfed.space.labels import matching_labels
+from hashfed.space.scoring import integer_queries, integer_scores, number_rows
+
+Floats = NDArray[np.float64]
+
+_CURVE_POINTS = 50
+_CHUNK_CELLS = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Means over all queries. A query with nothing relevant counts as 0."""
+
+    map: float
+    """Of AP = Σ_i P(i) rel(i) / R, over all items, of which R are relevant."""
+    map_at_k: float
+    """Of the same sum over the first k ranks, divided by min(R, k)."""
+    precision_at_k: float
+    k: int
+    """As asked, or the number of items if there are fewer."""
+    chance: float
+    """The expected MAP of a random order."""
+    queries: int
+    items: int
+    without_relevant: int
+    """How many queries have no relevant item."""
+    ranks: NDArray[np.int64] = field(repr=False)
+    """The precision-recall curve has a point for a cut after each of these ranks."""
+    recall: Floats = field(repr=False)
+    precision: Floats = field(repr=False)
+    average_precisions: Floats = field(repr=False)
+    """Each query's AP."""
+
+
+@dataclass(frozen=True)
+class _Ties:
+    """The groups of equally scored items that hold a relevant one, best first."""
+
+    before: NDArray[Any]
+    sizes: NDArray[Any]
+    relevant_before: NDArray[Any]
+    relevant: NDArray[Any]
+
+    @classmethod
+    def of(cls, scores: NDArray[Any], is_relevant: NDArray[np.bool_]) -> "_Ties":
+        ordered = np.sort(scores)
+        levels, relevant = np.unique(scores[is_relevant], return_counts=True)
+        low, high = np.searchsorted(ordered, levels)[::-1], np.searchsorted(ordered, levels, "right")[::-1]
+        relevant = relevant[::-1]
+        return cls(len(scores) - high, high - low, np.cumsum(relevant) - relevant, relevant)
+
+    def precision_sum(self, cut: int, harmonic: Floats) -> float:
+        """The expected Σ P(i) rel(i) over the first `cut` ranks; harmonic[i] is 1 + 1/2 + … + 1/i.
+
+        Place j of a group of n with r relevant is relevant with chance r/n, and each earlier place of the
+        group then is with chance (r - 1)/(n - 1). Summing over j leaves harmonic numbers.
+        """
+        places = np.clip(cut - self.before, 0, self.sizes)
+        others = (self.relevant - 1) / np.maximum(self.sizes - 1, 1)
+        reciprocals = harmonic[self.before + places] - harmonic[self.before]
+        sums = others * places + (self.relevant_before + 1 - others * (self.before + 1)) * reciprocals
+        return float(sums @ (self.relevant / self.sizes))
+
+    def found(self, cuts: NDArray[Any]) -> Floats:
+        """The expected number of relevant items up to each rank."""
+        group = np.maximum(np.searchsorted(self.before, cuts) - 1, 0)
+        share = np.clip((cuts - self.before[group]) / self.sizes[group], 0, 1)
+        return np.asarray(self.relevant_before[group] + share * self.relevant[group])
+
+
+def _chance(relevant: NDArray[Any], items: int, harmonic: Floats) -> float:
+    """`_Ties.precision_sum` for one group of all the items, as a mean AP."""
+    others = (relevant - 1) / max(items - 1, 1)
+    return float(np.mean((relevant > 0) * (others + (1 - others) * harmonic[items] / items)))
+
+
+def evaluate_scores(
+    score_rows: Callable[[slice], NDArray[Any]], query_labels: Any, item_labels: Any, *, k: int = 100
+) -> Evaluation:
+    """Evaluate any scoring. `score_rows` gives the scores (q, n) of a slice of the queries; higher is better."""
+    asked, held = matching_labels(query_labels, item_labels)
+    queries, items = len(asked), len(held)
+    if not queries or not items:
+        raise HashfedError(f"There are {queries} queries and {items} items. Give at least one of each.")
+    if not isinstance(k, Integral) or k < 1:
+        raise HashfedError(f"k is {k!r}. Give a whole number, 1 or more.")
+    k = min(int(k), items)
+    members = np.ascontiguousarray(held.T)
+    harmonic = np.append(0, np.cumsum(1 / np.arange(1, items + 1)))
+    spaced = [*np.geomspace(1, items, _CURVE_POINTS), *np.linspace(1, items, _CURVE_POINTS), k]
+    ranks = np.unique(np.rint(spaced).astype(np.int64))
+    relevant, sums, sums_at_k = np.zeros((3, queries))
+    precision, recall = np.zeros((2, len(ranks)))
+    step = max(1, _CHUNK_CELLS // items)
+    for start in range(0, queries, step):
+        stop = min(start + step, queries)
+        scores = score_rows(slice(start, stop))
+        if scores.shape != (stop - start, items) or np.isnan(scores).any():
+            raise HashfedError(f"The scores hold NaN or are not {stop - start} × {items}. Score every item.")
+        for query, row in enumerate(scores, start):
+            is_relevant = members[asked[query]].any(axis=0)
+            relevant[query] = np.count_nonzero(is_relevant)
+            if relevant[query]:
+                ties = _Ties.of(row, is_relevant)
+                sums[query], sums_at_k[query] = (ties.precision_sum(cut, harmonic) for cut in (items, k))
+                found = ties.found(ranks)
+                precision += found / ranks
+                recall += found / relevant[query]
+    average_precisions = sums / np.maximum(relevant, 1)
+    return Evaluation(
+        map=float(average_precisions.mean()),
+        map_at_k=float(np.mean(sums_at_k / np.clip(relevant, 1, k))),
+        precision_at_k=float(precision[np.searchsorted(ranks, k)] / queries),
+        k=k,
+        chance=_chance(relevant, items, harmonic),
+        queries=queries,
+        items=items,
+        without_relevant=int(np.count_nonzero(relevant == 0)),
+        ranks=ranks,
+        recall=recall / queries,
+        precision=precision / queries,
+        average_precisions=average_precisions,
+    )
+
+
+def _is_binary(rows: NDArray[Any]) -> bool:
+    ones = rows == 1
+    return bool((ones | (rows == 0)).all() or (ones | (rows == -1)).all())
+
+
+def evaluate(
+    queries: ArrayLike, items: ArrayLike, query_labels: Any, item_labels: Any, *, k: int = 100
+) -> Evaluation:
+    """Rank all items for each query exactly as a search does, and measure the rankings.
+
+    Items are packed codes (n, L/8), or rows (n, L) of ±1 or 0/1 for codes made elsewhere. Queries are codes
+    in any of these forms, compared by Hamming distance, or float weights (q, L). Labels are names, numbers,
+    "a;b" lists or 0/1 rows.
+    """
+    asking, codes = number_rows(queries, "queries"), number_rows(items, "items")
+    asked, held = matching_labels(query_labels, item_labels)
+    for name, rows, labels in (("query", asking, asked), ("item", codes, held)):
+        if len(rows) != len(labels):
+            raise HashfedError(
+                f"{name}_labels has {len(labels):,} rows for {len(rows):,} {name} rows. Give one for each."
+            )
+    bits = codes.shape[1]
+    if codes.dtype == np.uint8 and (asking.dtype == np.uint8 or asking.shape[1] != bits):
+        bits *= 8
+    elif _is_binary(codes):
+        codes = np.packbits(codes > 0, axis=1)
+    else:
+        raise HashfedError("items are not codes. Give packed uint8 rows, or only ±1 or only 0/1: take signs.")
+    if asking.shape[1] == bits and _is_binary(asking):
+        asking = np.where(asking > 0, 1.0, -1.0)
+    weights = np.pad(integer_queries(asking, bits).weights, ((0, 0), (0, -bits % 8)))
+    packed = codes.astype(np.uint8, copy=False)
+    return evaluate_scores(lambda rows: integer_scores(weights[rows], packed), asked, held, k=k)

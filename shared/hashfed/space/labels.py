@@ -1,0 +1,220 @@
+"""The list of classes, and labels in any common form as a matrix over it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashfed.errors import HashfedError, did_you_mean
+
+Labels = NDArray[np.bool_]
+Key = int | str
+
+MAX_CLASSES = 20_000
+MAX_NAME_LENGTH = 200
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
+
+
+def _key(label: str) -> Key:
+    """What two spellings of one label have in common: 3, "3" and "3.0"; "Cat" and " cat"."""
+    text = normalize("NFC", label.strip()).casefold()
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return int(number[1]) if number else text
+
+
+def _check_count(count: int) -> None:
+    if not 2 <= count <= MAX_CLASSES:
+        raise HashfedError(f"classes: there are {count:,}. Give from 2 to {MAX_CLASSES:,} classes.")
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """A federation's classes, and what earlier revisions called them, so that old label files still read."""
+
+    names: tuple[str, ...]
+    numbered: bool
+    """Made from a bare count: numbers in labels are positions, never names."""
+    former_names: tuple[tuple[str, int], ...] = ()
+    former_counts: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_count(len(self.names))
+        seen: dict[Key, int] = {}
+        for name, position in self._spellings():
+            if not (name.strip() and name.isprintable()) or ";" in name or len(name) > MAX_NAME_LENGTH:
+                raise HashfedError(
+                    f"classes: {name[:MAX_NAME_LENGTH]!r} cannot name a class. Use 1 to {MAX_NAME_LENGTH} "
+                    "printable characters, without ';', which separates labels."
+                )
+            if (other := seen.setdefault(_key(name), position)) != position:
+                raise HashfedError(
+                    f"classes: {name!r} would name two classes, {self.names[other]!r} and "
+                    f"{self.names[position]!r}. Case is ignored and former names stay valid; choose another."
+                )
+
+    @classmethod
+    def of(cls, classes: "int | Iterable[str] | ClassList") -> "ClassList":
+        if isinstance(classes, ClassList):
+            return classes
+        if isinstance(classes, Integral):
+            _check_count(int(classes))
+            return cls(tuple(map(str, range(classes))), numbered=True)
+        if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
+            raise HashfedError(f"classes is {classes!r}. Give a count, or a list of names in a fixed order.")
+        return cls(tuple(str(name).strip() for name in classes), numbered=False)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _spellings(self) -> list[tuple[str, int]]:
+        return [*self.former_names, *zip(self.names, range(len(self)), strict=True)]
+
+    @cached_property
+    def _positions(self) -> dict[Key, int]:
+        return {_key(name): position for name, position in self._spellings()}
+
+    def position(self, name: str, origin: str = "classes") -> int:
+        """Where the class that has, or once had, this name stands in the list."""
+        if (position := self._positions.get(_key(name))) is None:
+            shown = ", ".join(self.names[:12]) + (", …" if len(self) > 12 else "")
+            hint = did_you_mean(name, self.names) or f" The classes are {shown}."
+            raise HashfedError(f"{origin}: unknown class {name!r}.{hint}")
+        return position
+
+
+def _first_number(numbers: set[int], classes: ClassList, origin: str) -> int:
+    if 0 in numbers:
+        return 0
+    # An earlier count still marks the last class, unless a class added since has that number as its name.
+    last = {len(classes), *(count for count in classes.former_counts if count not in classes._positions)}
+    if max(numbers) in last or max(numbers) > len(classes):
+        return 1
+    raise HashfedError(
+        f"{origin} has class numbers from {min(numbers)} to {max(numbers)}, so its {len(classes)} classes "
+        "could be counted from 0 or from 1. Set first_class to 0 or 1."
+    )
+
+
+def _class_positions(keys: list[Key], classes: ClassList, first_class: int | None, origin: str) -> list[int]:
+    numbers = {key for key in keys if isinstance(key, int)}
+    by_name = not classes.numbered and numbers <= classes._positions.keys()
+    if by_name or not numbers:
+        return [classes.position(str(key), origin) for key in keys]
+    first = _first_number(numbers, classes, origin) if first_class is None else first_class
+    if outside := [number for number in numbers if not 0 <= number - first < len(classes)]:
+        raise HashfedError(
+            f"{origin}: unknown class {max(outside)}. Counted from {first}, the {len(classes)} classes end "
+            f"at {first + len(classes) - 1}. Check the labels, the class count and first_class."
+        )
+    return [key - first if isinstance(key, int) else classes.position(key, origin) for key in keys]
+
+
+def _row_keys(row: Any) -> list[Key]:
+    if isinstance(row, bytes):
+        row = row.decode(errors="replace")
+    if isinstance(row, str):
+        return [_key(part) for part in row.split(";") if part.strip()]
+    if isinstance(row, Iterable):
+        return [key for label in row for key in _row_keys(label)]
+    # pandas' NA has no truth value, so the missing values are told by how they print.
+    return [] if str(row) in ("None", "nan", "<NA>") else [_key(str(row))]
+
+
+def _indicator_rows(labels: Any, origin: str) -> Labels | None:
+    """The labels if they are rows of 0/1 or -1/+1, or None if they name their classes."""
+    try:
+        table = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
+    except ValueError:
+        return None
+    if table.ndim == 0 or table.ndim > 2:
+        raise HashfedError(f"{origin} has shape {table.shape}. Give one label, list or 0/1 row for each row.")
+    if table.ndim == 1 or table.shape[1] < 2 or table.dtype.kind not in "biuf":
+        return None
+    if table.dtype == bool:
+        return table
+    stray = (table != 0) & (table != 1) & (table != -1) & ~np.isnan(table)
+    if not stray.any():
+        return np.asarray(table == 1)
+    if isinstance(labels, Sequence):
+        return None
+    row, column = np.argwhere(stray)[0]
+    raise HashfedError(
+        f"{origin} has {table.shape[1]} columns, so it must hold only 0 and 1, but row {row} holds "
+        f"{table[row, column]}. Give a 0/1 column for each class, or one column of names or numbers."
+    )
+
+
+def _mentions(labels: Any) -> tuple[list[Key], sparse.csr_array]:
+    """The distinct labels, and which rows mention each."""
+    if not isinstance(labels, Sequence):
+        labels = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
+        if labels.dtype.kind in "biufUS" and labels.size == len(labels):
+            distinct, inverse = np.unique(labels.ravel(), return_inverse=True)
+            keys, mentions = _mentions(distinct.tolist())
+            return keys, mentions[inverse]
+    columns: dict[Key, int] = {}
+    rows = [[columns.setdefault(key, len(columns)) for key in _row_keys(row)] for row in labels]
+    cells = np.array([column for row in rows for column in row], np.int64)
+    starts = np.cumsum([0, *map(len, rows)])
+    return list(columns), sparse.csr_array(
+        (np.ones(len(cells), bool), cells, starts), (len(rows), len(columns))
+    )
+
+
+def _spread(mentions: sparse.csr_array, positions: list[int], classes: int) -> Labels:
+    matrix = np.zeros((mentions.shape[0], classes), bool)
+    rows, columns = mentions.nonzero()
+    matrix[rows, np.array(positions, np.int64)[columns]] = True
+    return matrix
+
+
+def label_matrix(
+    labels: Any, classes: ClassList, *, first_class: int | None = None, origin: str = "labels"
+) -> Labels:
+    """Labels as a matrix (n, c). A row that is None, NaN or empty is unlabelled, and all False.
+
+    A row is a name, a number, "a;b", a list of names or numbers, or a row of 0/1 or -1/+1. Numbers are
+    positions, unless each is the name of a class. They count from `first_class`; without it, from 0 if 0
+    occurs and from 1 if c does.
+    """
+    matrix = _indicator_rows(labels, origin)
+    if matrix is None:
+        keys, mentions = _mentions(labels)
+        return _spread(mentions, _class_positions(keys, classes, first_class, origin), len(classes))
+    if matrix.shape[1] in classes.former_counts:
+        return np.pad(matrix, ((0, 0), (0, len(classes) - matrix.shape[1])))
+    if matrix.shape[1] != len(classes):
+        raise HashfedError(
+            f"{origin} has {matrix.shape[1]} columns of 0 and 1, but there are {len(classes)} classes. "
+            "Give one column for each class, or the classes' names."
+        )
+    return matrix
+
+
+def matching_labels(query_labels: Any, item_labels: Any) -> tuple[Labels, Labels]:
+    """Both as matrices over the same columns, where there is no list of classes to go by."""
+    queries, items = (
+        _indicator_rows(query_labels, "query_labels"),
+        _indicator_rows(item_labels, "item_labels"),
+    )
+    if known := [matrix.shape[1] for matrix in (queries, items) if matrix is not None]:
+        classes = ClassList.of(max(known))
+        return (
+            label_matrix(query_labels, classes, origin="query_labels"),
+            label_matrix(item_labels, classes, origin="item_labels"),
+        )
+    (query_keys, asked), (item_keys, held) = _mentions(query_labels), _mentions(item_labels)
+    # Only the queries' classes can make an item relevant; all others share one last column.
+    columns = {key: column for column, key in enumerate(query_keys)}
+    other = len(columns)
+    return (
+        _spread(asked, list(range(other)), other + 1),
+        _spread(held, [columns.get(key, other) for key in item_keys], other + 1),
+    )

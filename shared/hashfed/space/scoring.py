@@ -1,0 +1,91 @@
+"""Scores in integers, so that every party, on any machine, ranks alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hashfed.errors import HashfedError
+
+Codes = NDArray[np.uint8]
+
+# No rounded weight is larger than 2**14, so a sum of 1,024 of them is exact even in float32.
+_WEIGHT_BITS = 14
+_CHUNK_CELLS = 1 << 19
+
+
+@dataclass(frozen=True)
+class IntegerQueries:
+    """Rounded weights (n, L). The score that people see is (weights . b) * scale, for a code b of ±1."""
+
+    weights: NDArray[np.int16]
+    scale: NDArray[np.float64]
+    hamming: bool
+
+
+def pack(values: NDArray[np.floating | np.integer]) -> Codes:
+    """The signs of values (n, L) as codes (n, L/8). Zero counts as +1. DCHN eq. 6."""
+    return np.packbits(values >= 0, axis=1)
+
+
+def unpack(codes: Codes) -> NDArray[np.float32]:
+    """Codes (n, L/8) as rows (n, L) of ±1."""
+    signs = np.unpackbits(codes, axis=1).astype(np.float32)
+    signs *= 2
+    signs -= 1
+    return signs
+
+
+def number_rows(values: ArrayLike, origin: str) -> NDArray[np.number]:
+    """`values` as a matrix of numbers; a vector is one row."""
+    try:
+        rows = np.atleast_2d(values)
+    except ValueError as error:
+        raise HashfedError(f"The rows of {origin} differ in length. Give a matrix.") from error
+    if rows.ndim != 2 or rows.dtype.kind not in "biuf":
+        raise HashfedError(
+            f"{origin} must be a matrix of numbers, not {rows.dtype} of shape {rows.shape}. Give one row each."
+        )
+    return rows
+
+
+def checked_codes(codes: ArrayLike, bits: int, origin: str = "codes") -> Codes:
+    rows = number_rows(codes, origin)
+    if rows.dtype != np.uint8 or rows.shape[1] * 8 != bits:
+        raise HashfedError(
+            f"{origin} are {rows.dtype} rows of {rows.shape[1]}, but codes of {bits} bits are uint8 rows of "
+            f"{bits // 8}. Make them with `encode` in this code space, or with numpy.packbits."
+        )
+    return rows.astype(np.uint8, copy=False)
+
+
+def integer_queries(queries: ArrayLike, bits: int) -> IntegerQueries:
+    """Round float weights (n, L), or turn packed codes (n, L/8) into weights of ±1."""
+    rows = number_rows(queries, "queries")
+    if rows.dtype == np.uint8:
+        signs = unpack(checked_codes(rows, bits, "queries"))
+        return IntegerQueries(signs.astype(np.int16), np.full(len(rows), 1 / bits), hamming=True)
+    if rows.shape[1] != bits:
+        raise HashfedError(
+            f"queries have {rows.shape[1]} columns, but the codes have {bits} bits. Give {bits} weights or "
+            f"{bits // 8} uint8 bytes a query, as an encoder's `query` does."
+        )
+    weights = rows.astype(np.float64)
+    largest = np.abs(weights).max(axis=1)
+    if not np.isfinite(largest).all():
+        row = np.isfinite(largest).argmin()
+        raise HashfedError(f"queries: row {row} holds NaN or infinity. Give finite weights.")
+    # Scaling by a power of two is exact, and a last-digit change in one weight leaves the others alone.
+    exponent = np.frexp(largest)[1] - _WEIGHT_BITS
+    rounded = np.rint(np.ldexp(weights, -exponent[:, None])).astype(np.int16)
+    return IntegerQueries(rounded, np.ldexp(1 / bits, exponent), hamming=False)
+
+
+def integer_scores(weights: NDArray[np.int16], codes: Codes) -> NDArray[np.int32]:
+    """Exactly weights . b, as (queries, codes), for weights from `integer_queries`."""
+    scores = np.empty((len(weights), len(codes)), np.int32)
+    rows = weights.astype(np.float32)
+    step = _CHUNK_CELLS // weights.shape[1]
+    for start in range(0, len(codes), step):
+        scores[:, start : start + step] = rows @ unpack(codes[start : start + step]).T
+    return scores
