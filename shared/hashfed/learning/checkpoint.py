@@ -1,9 +1,13 @@
 """Lets a killed fit carry on where it was."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from scipy import sparse
 
 from hashfed.errors import HashfedError
 from hashfed.storage import Arrays, Format, PathLike
@@ -12,6 +16,17 @@ _FORMAT = Format("checkpoint", 1)
 MIN_INTERVAL = 5.0
 """Seconds. Work shorter than this is cheaper to repeat than to save."""
 _WORK_PER_SAVE = 50
+
+
+def fit_key(settings: object, matrices: Sequence[Any]) -> str:
+    """A hash of all that decides a fit's result."""
+    digest = sha256(repr((settings, [matrix.shape for matrix in matrices])).encode())
+    for matrix in matrices:
+        for array in (matrix.data, matrix.indices, matrix.indptr) if sparse.issparse(matrix) else (matrix,):
+            step = 1 + 2**20 * len(array) // max(1, array.size)
+            for start in range(0, len(array), step):
+                digest.update(np.ascontiguousarray(array[start : start + step]).data)
+    return digest.hexdigest()
 
 
 class Checkpoint:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from hashfed.errors import HashfedError
+from hashfed.learning.devices import seed_torch
 from hashfed.learning.feed import Feed
 from hashfed.learning.model import Job, nest, unnest
 from hashfed.storage import Arrays
@@ -180,14 +181,6 @@ class Trainer:
         if not math.isfinite(mean):
             raise _not_finite(mean, epoch, plan)
         return mean
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the generators that `device` uses, and no others."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
 
 
 def _not_finite(loss: float, epoch: int, plan: Plan) -> HashfedError:

@@ -117,3 +117,28 @@ def _check_values(chunk: Matrix, start: int, name: str) -> None:
             f"{name} has {shown} at row {start + row}, column {column} (from 0). "
             "Replace it with a finite number below 3e38, or remove the row."
         )
+
+
+def matching(features: Features, widths: Mapping[str, Sequence[int]]) -> dict[str, list[Matrix]]:
+    """`features` under the names of the modalities that were trained, whose views have these widths."""
+    if len(features) == len(widths) == 1 and UNNAMED in {*features, *widths}:
+        features = dict(zip(widths, features.values(), strict=True))
+    for modality, views in features.items():
+        if modality not in widths:
+            problem = "has no name" if modality == UNNAMED else f"is {modality!r}"
+            raise HashfedError(
+                f"features: the modality {problem}, but the encoder was trained on "
+                f"{', '.join(map(repr, widths))}. Give a dict with one or more of those keys."
+            )
+        if len(views) != len(widths[modality]):
+            raise HashfedError(
+                f"{view_name(modality, 0, 1)} has {len(views)} views, but the encoder was trained on "
+                f"{len(widths[modality])}. Give the same views, in the same order."
+            )
+        for number, (view, width) in enumerate(zip(views, widths[modality], strict=True)):
+            if view.shape[1] != width:
+                raise HashfedError(
+                    f"{view_name(modality, number, len(views))} has {view.shape[1]:,} columns, but the "
+                    f"encoder was trained on {width:,}. Give the same kind of features as in training."
+                )
+    return {modality: list(views) for modality, views in features.items()}

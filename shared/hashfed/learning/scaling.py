@@ -1,6 +1,6 @@
 """Brings any view to a range in which a network trains well."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ NARROW = 512
 _SAMPLE_ROWS = 50_000
 _SPARSE_DENSITY = 0.15
 _SPARSE_COLUMNS = 100
-_CLIP = 8.0
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,14 @@ class Scaling:
     mean: NDArray[np.float64] | None = None
     """None for a view that is mostly zero: it stays sparse, and its rows get one length."""
     whitening: NDArray[np.float32] | None = None
+    size: NDArray[np.float64] = field(default_factory=lambda: np.array(8.0))
+    """Where dense values are clipped, and the length of sparse rows. Infinity leaves both alone."""
+
+    @classmethod
+    def identity(cls, matrix: Matrix) -> "Scaling":
+        width = matrix.shape[1]
+        mean = None if sparse.issparse(matrix) else np.zeros(width)
+        return cls(np.zeros(width, bool), np.ones(width), mean, size=np.array(np.inf))
 
     @classmethod
     def fit(cls, matrix: Matrix, rows: Rows) -> "Scaling":
@@ -103,7 +110,7 @@ class Scaling:
         with np.errstate(over="ignore"):
             values -= self.mean.astype(values.dtype)
             values *= self.scale.astype(values.dtype)
-        values = values.clip(-_CLIP, _CLIP, out=values).astype(np.float32, copy=False)
+        values = values.clip(-float(self.size), float(self.size), out=values).astype(np.float32, copy=False)
         values[~present(values)] = 0
         return values if self.whitening is None else values @ self.whitening
 
@@ -111,9 +118,10 @@ class Scaling:
         rows = sparse.csr_array(chunk.astype(np.float64))
         rows.sum_duplicates()
         values = _rooted(np.nan_to_num(rows.data), self.root[rows.indices]) * self.scale[rows.indices]
-        owner = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-        lengths = np.sqrt(np.bincount(owner, values**2))[owner]
-        rows.data = (_CLIP * values / np.maximum(lengths, 1e-300)).astype(np.float32)
+        if np.isfinite(self.size):
+            owner = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+            values *= self.size / np.maximum(np.sqrt(np.bincount(owner, values**2)), 1e-100)[owner]
+        rows.data = values.astype(np.float32)
         rows.eliminate_zeros()
         return rows
 

@@ -1,0 +1,268 @@
+"""An owner's model from features to codes."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hashfed.errors import HashfedError
+from hashfed.learning.cautions import cautions
+from hashfed.learning.checkpoint import Checkpoint, fit_key
+from hashfed.learning.devices import resolve_device, seeded
+from hashfed.learning.fitting import fit_mhns
+from hashfed.learning.matrices import all_views, as_features, chunks, matching, row_count
+from hashfed.learning.mhn import MhnModel
+from hashfed.learning.model import Features, Job, Labels, Model, nest, unnest
+from hashfed.learning.recipes import Recipe, resolve_recipe
+from hashfed.learning.report import TrainingReport
+from hashfed.learning.settings import Training
+from hashfed.space import graded
+from hashfed.space.codespace import CodeSpace
+from hashfed.space.labels import label_matrix
+from hashfed.space.scoring import Codes, pack
+from hashfed.storage import Format, PathLike
+
+_FORMAT = Format("encoder", 1)
+
+
+@dataclass(frozen=True)
+class _Trained:
+    model: Model
+    report: TrainingReport
+    widths: dict[str, tuple[int, ...]]
+
+
+class Encoder:
+    """Learns to place one owner's items in a code space.
+
+    Features are one matrix (dense, memory-mapped or sparse), a list of views of the same rows, or a dict
+    from modality to either. One view trains an MHN and several train CMTM, unless `model` says otherwise.
+    """
+
+    def __init__(
+        self,
+        space: CodeSpace,
+        *,
+        recipe: str | Recipe = "fast",
+        training: Training | None = None,
+        model: Literal["mhn", "cmtm"] | None = None,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(space, CodeSpace):
+            raise HashfedError("space is not a CodeSpace. Make one with hashfed.CodeSpace.build(classes).")
+        if not isinstance(training, Training | None):
+            raise HashfedError("training is not a Training. Give one such as hashfed.Training(epochs=20).")
+        if model not in (None, "mhn", "cmtm"):
+            raise HashfedError(f"model is {model!r}. Use mhn or cmtm, or leave it out.")
+        if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+            raise HashfedError(f"seed is {seed!r}. Give a whole number from 0 to 2^63 - 1.")
+        self._recipe = resolve_recipe(recipe)
+        if self._recipe.own or self._recipe.base == "softmax":
+            if model == "cmtm":
+                raise HashfedError("model cmtm has only the recipes fast and paper. Use one, or model mhn.")
+            model = "mhn"
+        self._space, self._training, self._model, self._seed = space, training or Training(), model, int(seed)
+        self._device = resolve_device(device)
+        self._result: _Trained | None = None
+
+    @property
+    def space(self) -> CodeSpace:
+        return self._space
+
+    @property
+    def report(self) -> TrainingReport:
+        return self._trained.report
+
+    @property
+    def widths(self) -> dict[str, tuple[int, ...]]:
+        """The columns of each view of each modality."""
+        return dict(self._trained.widths)
+
+    @property
+    def _trained(self) -> _Trained:
+        if self._result is None:
+            raise HashfedError("This encoder is not trained. Call fit(features, labels) first.")
+        return self._result
+
+    def fit(
+        self,
+        features: Any,
+        labels: Any,
+        *,
+        progress: Callable[[float], None] | None = None,
+        checkpoint: PathLike | None = None,
+    ) -> "Encoder":
+        """Train on the labelled rows. `progress` hears the share that is done, from 0 to 1.
+
+        With a `checkpoint` file, a fit that was killed carries on from there, to the same result.
+        """
+        start = time.perf_counter()
+        checked = as_features(features)
+        job = self._job(checked, label_matrix(labels, self.space.class_list), progress, checkpoint)
+        with seeded(self._seed, self._device):
+            model: Model
+            if self._model == "cmtm" or (self._model is None and len(all_views(checked)) > 1):
+                from hashfed.learning.cmtm.model import fit_cmtm
+
+                model, report = fit_cmtm(job, self._recipe.base == "paper")
+            else:
+                model, report = fit_mhns(job, self._recipe, self._w())
+        rows = int(job.labels.any(axis=1).sum())
+        report = replace(
+            report,
+            rows=rows,
+            unlabelled=len(job.labels) - rows,
+            seconds=time.perf_counter() - start,
+            device=str(self._device),
+            warnings=[*cautions(job, report), *report.warnings],
+        )
+        widths = {name: tuple(int(view.shape[1]) for view in views) for name, views in checked.items()}
+        self._result = _Trained(model, report, widths)
+        job.checkpoint.discard()
+        job.progress(1.0)
+        return self
+
+    def _job(
+        self,
+        features: Features,
+        labels: Labels,
+        progress: Callable[[float], None] | None,
+        checkpoint: PathLike | None,
+    ) -> Job:
+        if len(labels) != row_count(features):
+            raise HashfedError(
+                f"labels has {len(labels):,} rows but features has {row_count(features):,}. "
+                "Give one label for each row, in the same order."
+            )
+        if not labels.any():
+            raise HashfedError("labels: no row has a label, so there is nothing to learn. Label some rows.")
+        settings = (self._settings(), self.space.fingerprint, self._device.type, list(features))
+        key = "" if checkpoint is None else fit_key(settings, [labels, *all_views(features)])
+        return Job(
+            features=features,
+            labels=labels,
+            classes=self.space.classes,
+            multi_label=self.space.multi_label,
+            training=self._training,
+            device=self._device,
+            seed=self._seed,
+            progress=progress or (lambda _: None),
+            checkpoint=Checkpoint(checkpoint, key),
+        )
+
+    def _w(self) -> torch.Tensor:
+        return torch.tensor(self.space.w, device=self._device)
+
+    def _map(self, features: Any, convert: Callable[[Features], NDArray[Any]], row: NDArray[Any]) -> Any:
+        """`convert` of each chunk of rows, gathered in an array of rows like `row`."""
+        checked = matching(as_features(features), self._trained.widths)
+        result = np.empty((row_count(checked), len(row)), row.dtype)
+        with torch.inference_mode():
+            for rows in chunks(len(result), [row[None], self.space.w, *all_views(checked)]):
+                result[rows] = convert({name: [v[rows] for v in views] for name, views in checked.items()})
+        return result
+
+    def _probabilities(self, chunk: Features) -> torch.Tensor:
+        return _finite(self._trained.model.probabilities(chunk))
+
+    def _codes(self, chunk: Features) -> Codes:
+        model, space = self._trained.model, self.space
+        if space.coding == "sign" and isinstance(model, MhnModel) and model.gives_g:
+            return pack(_finite(model.outputs(chunk)).cpu().numpy())  # DCHN eq. 15
+        probabilities = self._probabilities(chunk)
+        if space.coding == "graded" and not probabilities.is_cpu:
+            return graded_on_device(probabilities, space)
+        return space.encode(probabilities.cpu().numpy())
+
+    def probabilities(self, features: Any) -> NDArray[np.float32]:
+        """Calibrated class probabilities (n, c). Classes that training did not see get 0."""
+        row = np.empty(len(self.space.classes), np.float32)
+        return np.asarray(self._map(features, lambda chunk: self._probabilities(chunk).cpu().numpy(), row))
+
+    def encode(self, features: Any) -> Codes:
+        """Codes (n, L/8) for items, in `numpy.packbits` order."""
+        return np.asarray(self._map(features, self._codes, np.empty(self.space.bits // 8, np.uint8)))
+
+    def query(self, features: Any) -> NDArray[Any]:
+        """What to search with: float weights (n, L), or codes where the space scores by Hamming distance."""
+        if self.space.scoring == "hamming":
+            return self.encode(features)
+        return self.space.weights(self.probabilities(features))
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "base": self._recipe.base,
+            "own_network": self._recipe.network is not None,
+            "own_loss": self._recipe.loss is not None,
+            "training": asdict(self._training),
+            "model": self._model,
+            "seed": self._seed,
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that holds the code space too, and loads on any device."""
+        state, arrays = self._trained.model.state()
+        header = {"state": state, "report": self.report.as_dict(), "widths": list(self.widths.items())}
+        space = np.frombuffer(self.space.to_bytes(), np.uint8)
+        _FORMAT.save(path, header | self._settings(), nest("model", arrays) | {"space": space})
+
+    @classmethod
+    def load(cls, path: PathLike, device: str = "auto", *, recipe: str | Recipe | None = None) -> "Encoder":
+        """A file never names code to run, so an encoder with its own recipe needs that `recipe` again."""
+        header, arrays = _FORMAT.load(path)
+        given = Recipe() if recipe is None else resolve_recipe(recipe)
+        try:
+            own = (header["own_network"], header["own_loss"])
+            if any(own) and own != (given.network is not None, given.loss is not None):
+                raise HashfedError(
+                    f"{path} was trained with a recipe of your own, which the file does not hold. "
+                    "Give the same one again: Encoder.load(path, recipe=...)."
+                )
+            encoder = cls(
+                CodeSpace.from_bytes(arrays["space"].tobytes(), str(path)),
+                recipe=replace(given if any(own) else Recipe(), base=header["base"]),
+                training=Training(**header["training"]),
+                model=header["model"],
+                device=device,
+                seed=header["seed"],
+            )
+            encoder._restore(header, unnest("model", arrays))
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            cause = "does not fit the recipe's network" if given.network else "is damaged"
+            raise HashfedError(f"{path} holds an encoder that {cause}. Restore it or train again.") from error
+        return encoder
+
+    def _restore(self, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
+        report = TrainingReport.from_dict(header["report"])
+        model: Model
+        # Building a network draws its first weights, which must not move the caller's generator.
+        with torch.random.fork_rng([]):
+            if report.model == "cmtm":
+                from hashfed.learning.cmtm.model import restore_cmtm
+
+                model = restore_cmtm(header["state"], arrays, self._device)
+            else:
+                model = MhnModel.restore(header["state"], arrays, self._recipe, self._w())
+        self._result = _Trained(model, report, {name: tuple(widths) for name, widths in header["widths"]})
+
+
+def graded_on_device(probabilities: torch.Tensor, space: CodeSpace) -> Codes:
+    """What `space.encode` gives, worked out where the probabilities are."""
+    q = torch.tensor(space.class_codes).to(probabilities)
+    signs = graded.graded_signs(graded.targets(probabilities, space.labels_per_item), q, torch)
+    return pack((signs > 0).cpu().numpy().astype(np.int8) * 2 - 1)
+
+
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    if not values.sum().isfinite():
+        raise HashfedError(
+            "features: the network's outputs are not finite for some rows. "
+            "Check for values far larger than any in training."
+        )
+    return values

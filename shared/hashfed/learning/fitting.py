@@ -1,0 +1,128 @@
+"""How an MHN is trained: on the paper's fixed schedule, or on one that validation rows choose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hashfed.errors import HashfedError
+from hashfed.learning.calibration import Calibration
+from hashfed.learning.feed import Feed
+from hashfed.learning.loop import Judge, Outcome, Plan, Trainer, outputs_of
+from hashfed.learning.matrices import present
+from hashfed.learning.mhn import HashingNetwork, Mhn, MhnModel
+from hashfed.learning.model import Job, Matrix, Rows
+from hashfed.learning.recipes import Recipe
+from hashfed.learning.report import TrainingReport
+from hashfed.learning.scaling import Moments, Scaling
+from hashfed.learning.validation import Assessment, assess, brier, split
+
+_UNASSESSED = Assessment(None, None, {})
+
+
+def fit_mhns(job: Job, recipe: Recipe, w: Tensor) -> tuple[MhnModel, TrainingReport]:
+    trainer = Trainer(job)
+    fits = {name: _Fit(job, trainer, recipe, w, name).run() for name in job.features}
+    scored = [fit.assessment for fit in fits.values() if fit.assessment.score is not None]
+    longest = max((fit.outcome for fit in fits.values()), key=lambda outcome: outcome.epochs)
+    report = TrainingReport(
+        model="mhn",
+        epochs=longest.epochs,
+        score=float(np.mean([a.score or 0 for a in scored])) if scored else None,
+        chance=float(np.mean([a.chance or 0 for a in scored])) if scored else None,
+        by_class={name: fit.assessment.by_class for name, fit in fits.items()},
+        losses=longest.losses,
+    )
+    return MhnModel({name: fit.mhn for name, fit in fits.items()}), report
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    mhn: Mhn
+    outcome: Outcome
+    assessment: Assessment
+
+
+class _Fit:
+    """The training of one modality."""
+
+    def __init__(self, job: Job, trainer: Trainer, recipe: Recipe, w: Tensor, modality: str) -> None:
+        self.job, self.trainer, self.recipe, self.w = job, trainer, recipe, w
+        self.views: Sequence[Matrix] = job.features[modality]
+        self.labels = job.labels & np.any([present(view) for view in self.views], axis=0)[:, None]
+        self.rows, self.held = np.flatnonzero(self.labels.any(axis=1)), self.labels.any(axis=0)
+        if not len(self.rows):
+            raise HashfedError(f"features: no labelled row has {modality!r}. Label some, or leave it out.")
+
+    def run(self) -> _Fitted:
+        return self._fast() if self.recipe.base == "fast" else self._paper()
+
+    def _paper(self) -> _Fitted:
+        """As published: raw features, and every row trains, so only training rows can calibrate."""
+        given = self.job.training
+        epochs, rate = given.epochs or 100, given.learning_rate or 1e-4
+        plan = Plan(
+            epochs=epochs,
+            batch_size=given.batch_size or 64,
+            rate=lambda elapsed: rate if elapsed <= 50 else rate / 10,
+            betas=(0.5, 0.999),
+        )
+        scalings = [Scaling.identity(view) for view in self.views]
+        network = self._network(given.width or 4096)
+        outcome = self._train(network, self._feed(scalings, self.rows), plan, 1.0)
+        sample = self._feed(scalings, self.rows[:: 1 + len(self.rows) // 5000])
+        return _Fitted(Mhn(scalings, network, self._calibrate(network, sample)[0]), outcome, _UNASSESSED)
+
+    def _fast(self) -> _Fitted:
+        given = self.job.training
+        train, validation = split(self.labels, self.job.seed)
+        scalings = [Scaling.of(Moments.of(view, self.rows)) for view in self.views]
+        rate = given.learning_rate or 3e-3
+        plan = Plan(
+            epochs=given.epochs or 60,
+            batch_size=given.batch_size or 128,
+            rate=lambda elapsed: rate,
+            weight_decay=0.05,
+            average=0.2,
+        )
+        network = self._network(given.width or 256)
+        if not len(validation):
+            feed = self._feed(scalings, train)
+            outcome = self._train(network, feed, plan, 1.0)
+            return _Fitted(Mhn(scalings, network, self._calibrate(network, feed)[0]), outcome, _UNASSESSED)
+        check = self._feed(scalings, validation)
+
+        def judge(candidate: nn.Module) -> float:
+            assert isinstance(candidate, HashingNetwork)
+            return brier(self._calibrate(candidate, check)[1].cpu().numpy(), self.labels[validation])
+
+        outcome = self._train(
+            network, self._feed(scalings, train), plan, 1.0, None if given.epochs else judge
+        )
+        calibration, probabilities = self._calibrate(network, check)
+        assessment = assess(probabilities.cpu().numpy(), self.labels[validation], self.job.classes)
+        return _Fitted(Mhn(scalings, network, calibration), outcome, assessment)
+
+    def _network(self, width: int) -> HashingNetwork:
+        return HashingNetwork(self.recipe, [view.shape[1] for view in self.views], self.w, width)
+
+    def _feed(self, scalings: Sequence[Scaling], rows: Rows) -> Feed:
+        return Feed(self.views, scalings, self.labels, rows, self.job.device)
+
+    def _train(
+        self, network: HashingNetwork, feed: Feed, plan: Plan, share: float, judge: Judge | None = None
+    ) -> Outcome:
+        beta = self.job.training.beta
+        if beta is None:
+            beta = 0.01 if self.recipe.base == "paper" else 0.0
+        loss = partial(network.loss, multi_label=self.job.multi_label, beta=beta)
+        return self.trainer.run(network, loss, feed, plan, share / len(self.job.features), judge)
+
+    @torch.no_grad()
+    def _calibrate(self, network: HashingNetwork, feed: Feed) -> tuple[Calibration, Tensor]:
+        scores = network.scores(outputs_of(network, feed))
+        calibration = Calibration.fit(scores, self.labels[feed.rows], self.held, self.job.multi_label)
+        return calibration, calibration(scores)

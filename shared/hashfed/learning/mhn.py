@@ -1,0 +1,137 @@
+"""The multiview hashing network (DCHN eq. 10 to 15): one for each modality, trained alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hashfed.learning.calibration import Calibration
+from hashfed.learning.feed import as_tensor
+from hashfed.learning.loop import set_weights, weights_of
+from hashfed.learning.losses import class_loss, likelihood_loss, mhn_loss
+from hashfed.learning.matrices import present
+from hashfed.learning.model import Features, Matrix, nest, unnest
+from hashfed.learning.networks import FastNetwork, OwnNetwork, PaperNetwork
+from hashfed.learning.recipes import Recipe
+from hashfed.learning.scaling import Scaling
+from hashfed.storage import Arrays
+
+
+class HashingNetwork(nn.Module):
+    """A recipe's network with its way to score classes and its loss.
+
+    The output is g (n, L), except under plain `fast`, which gives class scores and leaves g = W·p implied.
+    """
+
+    w: Tensor
+
+    def __init__(self, recipe: Recipe, columns: Sequence[int], w: Tensor, width: int) -> None:
+        super().__init__()
+        bits, classes = w.shape
+        self.recipe, self.width = recipe, width
+        self.gives_g = recipe != Recipe()
+        self.register_buffer("w", w, persistent=False)
+        self.body: nn.Module
+        if recipe.network is not None:
+            self.body = OwnNetwork(recipe.network(sum(columns), bits), bits)
+        elif recipe.base == "fast":
+            self.body = FastNetwork(columns, bits if self.gives_g else classes, width)
+        else:
+            self.body = PaperNetwork(columns, bits, width)
+        self.classifier = nn.Linear(bits, classes) if recipe.base == "softmax" else None
+
+    def forward(self, views: Sequence[Tensor]) -> Tensor:
+        outputs: Tensor = self.body(views)
+        return outputs
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        """Class scores (n, c), not yet calibrated."""
+        if self.classifier is not None:
+            scores: Tensor = self.classifier(outputs)
+            return scores
+        return outputs @ self.w if self.gives_g else outputs
+
+    def loss(self, outputs: Tensor, labels: Tensor, multi_label: bool, beta: float) -> Tensor:
+        if self.recipe.loss is not None:
+            return self.recipe.loss(outputs, labels, self.w)
+        if self.recipe.base == "paper":
+            return mhn_loss(outputs, labels, self.w, beta)
+        loss = class_loss(self.scores(outputs), labels, multi_label)
+        if not beta:
+            return loss
+        if not self.gives_g:
+            outputs = (outputs.sigmoid() if multi_label else outputs.softmax(dim=1)) @ self.w.T
+        return beta * likelihood_loss(outputs, labels, self.w) + (1 - beta) * loss
+
+
+@dataclass(frozen=True)
+class Mhn:
+    """One modality's trained network, on its concatenated views."""
+
+    scalings: Sequence[Scaling]
+    network: HashingNetwork
+    calibration: Calibration
+
+    def outputs(self, views: Sequence[Matrix]) -> Tensor:
+        pairs = zip(self.scalings, views, strict=True)
+        inputs = [as_tensor(scaling.apply(view), self.network.w.device) for scaling, view in pairs]
+        outputs: Tensor = self.network(inputs)
+        return outputs
+
+    def probabilities(self, views: Sequence[Matrix]) -> Tensor:
+        return self.calibration(self.network.scores(self.outputs(views)))
+
+    def arrays(self) -> Arrays:
+        arrays = nest("network", weights_of(self.network)) | nest("calibration", self.calibration.arrays())
+        for number, scaling in enumerate(self.scalings):
+            arrays |= nest(f"scaling{number}", scaling.arrays())
+        return arrays
+
+
+@dataclass(frozen=True)
+class MhnModel:
+    """An MHN for each modality. A row that has several modalities gets the mean of theirs."""
+
+    mhns: Mapping[str, Mhn]
+
+    @property
+    def gives_g(self) -> bool:
+        return all(mhn.network.gives_g for mhn in self.mhns.values())
+
+    def probabilities(self, features: Features) -> Tensor:
+        return _mean([self.mhns[name].probabilities(views) for name, views in features.items()], features)
+
+    def outputs(self, features: Features) -> Tensor:
+        return _mean([self.mhns[name].outputs(views) for name, views in features.items()], features)
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        parts, arrays = [], {}
+        for number, (name, mhn) in enumerate(self.mhns.items()):
+            parts.append({"modality": name, "views": len(mhn.scalings), "width": mhn.network.width})
+            arrays |= nest(str(number), mhn.arrays())
+        return {"mhns": parts}, arrays
+
+    @classmethod
+    def restore(cls, header: Mapping[str, Any], arrays: Arrays, recipe: Recipe, w: Tensor) -> "MhnModel":
+        """The model that `state` described, on W's device."""
+        mhns = {}
+        for number, part in enumerate(header["mhns"]):
+            own: dict[str, Any] = unnest(str(number), arrays)
+            scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(part["views"])]
+            network = HashingNetwork(recipe, [len(scaling.scale) for scaling in scalings], w, part["width"])
+            set_weights(network, unnest("network", own))
+            calibration = Calibration(**unnest("calibration", own))
+            mhns[part["modality"]] = Mhn(scalings, network.to(w.device).eval(), calibration)
+        return cls(mhns)
+
+
+def _mean(values: Sequence[Tensor], features: Features) -> Tensor:
+    """Over the modalities that each row has."""
+    if len(values) == 1:
+        return values[0]
+    has = np.array([np.any([present(view) for view in views], axis=0) for views in features.values()])
+    shares = torch.from_numpy(has / has.sum(axis=0)).to(values[0])
+    return (shares[:, :, None] * torch.stack(list(values))).sum(dim=0)

@@ -1,0 +1,62 @@
+"""Which network an MHN has, and which loss it learns by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Literal
+
+from torch import Tensor, nn
+
+from hashfed.errors import HashfedError, did_you_mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """One's own network, loss or both. Whatever is left out comes from `base`."""
+
+    network: Callable[[int, int], nn.Module] | None = None
+    """From the counts of columns and bits, a module that maps rows (n, d) to outputs g (n, L)."""
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    """From outputs (n, L), 0/1 labels (n, c) and W (L, c), one number. Classes are scored by g @ W."""
+    base: Literal["fast", "paper", "softmax"] = "fast"
+    """`softmax` is the paper's baseline: its network under a learned classifier, with no use of W."""
+
+    def __post_init__(self) -> None:
+        if self.base not in _BASES:
+            raise HashfedError(f"Recipe: base is {self.base!r}. Use one of {', '.join(_BASES)}.")
+        if not all(part is None or callable(part) for part in (self.network, self.loss)):
+            raise HashfedError("Recipe: network and loss must be functions, or be left out.")
+        if isinstance(self.network, nn.Module):
+            raise HashfedError("Recipe: network must be a function of (columns, bits) that builds a module.")
+
+    @property
+    def own(self) -> bool:
+        return self.network is not None or self.loss is not None
+
+
+_BASES = ("fast", "paper", "softmax")
+_BUILT_IN = {"fast": Recipe(), "paper": Recipe(base="paper"), "softmax": Recipe(base="softmax")}
+
+
+def resolve_recipe(recipe: str | Recipe) -> Recipe:
+    """A built-in recipe by name, or `module:name`, which is imported: it must be the caller's own word."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    if not isinstance(recipe, str) or (recipe not in _BUILT_IN and ":" not in recipe):
+        raise HashfedError(
+            f"recipe is {recipe!r}. Use {', '.join(_BUILT_IN)}, or module:name for a Recipe of your own."
+            + did_you_mean(str(recipe), _BUILT_IN)
+        )
+    if recipe in _BUILT_IN:
+        return _BUILT_IN[recipe]
+    try:
+        found = resolve_name(recipe)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise HashfedError(
+            f"recipe {recipe!r} cannot be loaded: {error}. Check the name, and that Python finds the module."
+        ) from error
+    if not isinstance(found, Recipe):
+        raise HashfedError(
+            f"recipe {recipe!r} is not a Recipe. Wrap it: hashfed.Recipe(network=..., loss=...)."
+        )
+    return found
