@@ -1,5 +1,6 @@
 """Search across media held by different organisations, through one binary code space."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
     from hashfed.space.codespace import CodeSpace
 
 __all__ = ["CMTM", "CodeSpace", "Encoder", "HashfedError", "Index", "Training", "evaluate"]
+
+# Flower reads these when it is first imported. Nothing in hashfed calls home.
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+# gRPC's core otherwise prints every failed handshake, beside the explanation that hashfed gives.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 # Loaded on first use, so that the command line starts at once and the server never loads torch.
 _HOMES = {

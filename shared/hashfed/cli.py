@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from hashfed.errors import HashfedError
+from hashfed.runtime.logs import logs_json, start_logging
+from hashfed.tables import printable
 
 
 def _print_version(asked: bool) -> None:
@@ -38,15 +40,22 @@ def build(wanted: str | None = None) -> typer.Typer:
     return app
 
 
+def _fail(text: str) -> NoReturn:
+    if logs_json():
+        start_logging().error("%s", text)
+        sys.exit(1)
+    sys.exit("Error: " + "\n".join(map(printable, text.split("\n"))))
+
+
 def main() -> None:
     # SIGTERM unwinds like Ctrl-C, so that every command cleans up after itself in the same way.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="hashfed")
     except HashfedError as error:
-        sys.exit(f"Error: {error}")
+        _fail(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        sys.exit(f"Error: {place}{error.strerror or error}. Check the path, its permissions and free space.")
+        _fail(f"{place}{error.strerror or error}. Check the path, its permissions and free space.")

@@ -1,0 +1,1 @@
+"""What both sides need in order to run for years: databases, locks, child processes and logs."""

@@ -1,0 +1,75 @@
+"""Child processes that never outlive their parent, however it ends."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.logs import start_logging
+
+
+class Child:
+    """A Python module in a process of its own. The module calls `run_as_child`."""
+
+    def __init__(
+        self,
+        module: str,
+        arguments: Sequence[str],
+        env: Mapping[str, str] = {},
+        output: IO[bytes] | None = None,
+    ) -> None:
+        self._process = subprocess.Popen(
+            # -P keeps files in the current folder from standing in for installed modules.
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **env},
+            # Ctrl-C reaches only the parent, which then stops its children in order.
+            start_new_session=True,
+        )
+        self._descendants: set[psutil.Process] = set()
+
+    def poll(self) -> int | None:
+        """The exit status, once there is one. Until then, notes descendants that `stop` must find."""
+        status = self._process.poll()
+        if status is None:
+            with suppress(psutil.Error):
+                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+        return status
+
+    def stop(self) -> None:
+        """Kill it and all that it started. Whatever matters is already in SQLite or a checkpoint."""
+        self.poll()
+        self._process.kill()
+        _kill(list(self._descendants))
+        self._process.communicate()
+
+
+def _kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _follow_parent() -> None:
+    # The parent holds the other end of standard input, so the read returns when the parent is gone.
+    os.read(sys.stdin.fileno(), 1)
+    _kill(psutil.Process().children(recursive=True))
+    os._exit(1)
+
+
+def run_as_child(main: Callable[[], object]) -> None:
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    log = start_logging()
+    try:
+        main()
+    except HashfedError as error:
+        log.error("%s", error)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""What travels between an owner and the coordinator."""

@@ -1,0 +1,81 @@
+"""The protocol's version and its limits."""
+
+import re
+from collections.abc import Mapping
+
+from hashfed.errors import HashfedError
+
+VERSION = 1
+OLDEST_VERSION = 1
+VERSION_HEADER = "hashfed-protocol"
+
+MAX_K = 10_000
+MAX_BATCH = 1_000
+MAX_HITS = 100_000
+MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_CHANGES = 5_000
+MAX_ID_CHARACTERS = 512
+MAX_FIELDS = 16
+MAX_FIELD_CHARACTERS = 256
+MAX_MODALITIES = 64
+MAX_PREVIEW_BYTES = 128 * 2**10
+MAX_DEADLINE_SECONDS = 60.0
+DEFAULT_DEADLINE_SECONDS = 5.0
+
+GRPC_OPTIONS = (
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Pings find a cut connection, and keep a firewall from forgetting an idle stream.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}")
+
+
+def check_version(owners: int, *, coordinators: int = VERSION) -> None:
+    """Refuse a pair of versions that cannot work together. One of the two is always this side's."""
+    if OLDEST_VERSION <= min(owners, coordinators) and max(owners, coordinators) <= VERSION:
+        return
+    older = "owner" if owners < coordinators else "coordinator"
+    raise HashfedError(
+        f"The owner speaks protocol {owners} and the coordinator speaks protocol {coordinators}. "
+        f"Upgrade hashfed on the {older}'s side."
+    )
+
+
+def check_name(name: str, kind: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise HashfedError(
+            f"{name[:80]!r} cannot name {kind}. Use 1 to 63 letters, digits, hyphens or underscores."
+        )
+
+
+def check_item(item_id: str, fields: Mapping[str, str]) -> None:
+    if not 0 < len(item_id) <= MAX_ID_CHARACTERS:
+        raise HashfedError(
+            f"The id {item_id[:40]!r} has {len(item_id):,} characters. Use 1 to {MAX_ID_CHARACTERS}."
+        )
+    if not fields:
+        return
+    if len(fields) > MAX_FIELDS:
+        raise HashfedError(f"Item {item_id!r} has {len(fields)} fields. List at most {MAX_FIELDS}.")
+    for name, value in fields.items():
+        if max(len(name), len(value)) > MAX_FIELD_CHARACTERS:
+            raise HashfedError(
+                f"Field {name[:40]!r} of item {item_id!r} is longer than {MAX_FIELD_CHARACTERS} characters. "
+                "Fields are for filtering: shorten it or leave it out."
+            )
+
+
+def check_search(queries: int, k: int) -> None:
+    if not 1 <= k <= MAX_K:
+        raise HashfedError(f"k is {k:,}. Ask for 1 to {MAX_K:,} hits, and use pages for more.")
+    if not 1 <= queries <= MAX_BATCH:
+        raise HashfedError(f"The batch has {queries:,} queries. Send 1 to {MAX_BATCH:,} at a time.")
+    if queries * k > MAX_HITS:
+        raise HashfedError(
+            f"{queries:,} queries with k = {k:,} ask for more than {MAX_HITS:,} hits. Send fewer at a time."
+        )
