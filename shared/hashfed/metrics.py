@@ -92,7 +92,7 @@ def _chance(relevant: NDArray[Any], items: int, harmonic: Floats) -> float:
 def evaluate_scores(
     score_rows: Callable[[slice], NDArray[Any]], query_labels: Any, item_labels: Any, *, k: int = 100
 ) -> Evaluation:
-    """Evaluate any scoring. `score_rows` gives the scores (q, n) of a slice of the queries; higher is better."""
+    """Evaluate any scoring. `score_rows` gives a slice of the queries' scores (q, n); higher is better."""
     asked, held = matching_labels(query_labels, item_labels)
     queries, items = len(asked), len(held)
     if not queries or not items:

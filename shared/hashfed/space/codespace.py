@@ -168,7 +168,7 @@ class CodeSpace:
             )
         if len(rows) and not (rows.min() >= 0 and rows.max() <= 1.001):
             raise HashfedError(
-                f"probabilities run from {rows.min()} to {rows.max()}. Give numbers from 0 to 1, not raw scores."
+                f"probabilities run from {rows.min()} to {rows.max()}. Give numbers from 0 to 1."
             )
         return rows
 
@@ -182,9 +182,8 @@ class CodeSpace:
     def _signs(self, probabilities: NDArray[np.float32]) -> NDArray[Any]:
         if self.coding == "sign":
             return probabilities.astype(float) @ self.w.T
-        return np.asarray(
-            graded.graded_signs(graded.targets(probabilities, self.labels_per_item), self._q, np)
-        )
+        wanted = graded.targets(probabilities, self.labels_per_item)
+        return np.asarray(graded.graded_signs(wanted, self._q, np))
 
     def encode(self, probabilities: ArrayLike) -> Codes:
         """Codes (n, L/8) for items with these class probabilities (n, c): graded, or sgn(Wp)."""
@@ -198,8 +197,9 @@ class CodeSpace:
         return self._in_chunks(matrix, self._signs)
 
     def weights(self, probabilities: ArrayLike) -> NDArray[np.float32]:
-        """Query weights Qp (n, L). A code's score, weights . b / L, rises with the chance of a shared class."""
-        return (self._probabilities(probabilities).astype(float) @ self._q.T).astype(np.float32)
+        """Query weights (n, L). A code's score, weights . b / L, rises with the chance of a shared class."""
+        emphases = graded.emphases(self._probabilities(probabilities).astype(float), self.labels_per_item)
+        return np.asarray(emphases @ self._q.T, np.float32)
 
     def decode(self, codes: ArrayLike) -> NDArray[np.float32]:
         """Qᵀb/L (n, c): how strongly each code points at each class, from -1 to 1."""

@@ -1,46 +1,58 @@
 """Graded codes: a code b whose decoding Qᵀb/L is near a target t keeps how sure the encoder was.
 
-Q (L, c) holds one class code a column. These functions take numpy arrays or torch tensors alike, with
-`xp` the module that they come from, so a GPU runs the very same steps.
+Q (L, c) holds one class code a column. `targets` and `graded_signs` take numpy arrays or torch tensors
+alike, so a GPU runs the very same steps. The constants were chosen by MAP on validation rows.
 """
 
 from types import ModuleType
 from typing import Any
 
-# Targets are rounded to this fraction of a decoding's step. All sums are then whole numbers, exact in
-# float32, so a code depends neither on the device nor on the other rows of its batch.
-_GRAIN = 16
+# Whatever is summed is first rounded to a binary fraction. The sums are then exact in float32, in any order,
+# so a code does not depend on the other rows of its batch.
+_GRAIN = 2048
 
 
 def targets(probabilities: Any, labels_per_item: float) -> Any:
-    """What the codes of items with these class probabilities (n, c) should decode to."""
+    """What the codes of items with these class probabilities (n, c) should decode to.
+
+    Single labels: p^¾, which keeps more of the second guess than p does, shifted to sum to 1 so that unsure
+    items do not outscore sure ones. Several labels: p less its typical value, scaled to fit in a code.
+    """
+    classes = probabilities.shape[1]
     if labels_per_item > 1:
-        return probabilities / labels_per_item**0.5
-    return probabilities**0.5
+        return (probabilities - labels_per_item / classes) * labels_per_item**-0.5
+    raised = ((probabilities * probabilities**0.5) ** 0.5 * 2**16).round() / 2**16
+    return raised - (raised.sum(1)[:, None] - 1) / classes
 
 
 def graded_signs(wanted: Any, q: Any, xp: ModuleType) -> Any:
-    """Rows (n, L) of ±1 that locally minimise ‖Qᵀb/L - t‖², for float32 targets (n, c) and Q (L, c).
+    """Rows b (n, L) of ±1 for float32 targets t (n, c) and Q (L, c); `xp` is numpy or torch.
 
-    Start from sgn(Qt) and flip the best bit until none helps. With the pull f = Q(Lt - Qᵀb), flipping
-    bit j changes L² times the error by 4(b_j f_j + c).
+    The error is Σ_k a_k r_k², where r = Qᵀ(Qt - b). For orthogonal class codes r is Lt - Qᵀb; for any
+    others, an item that is sure of its class still gets that class's code. Likely classes decide the top of
+    a ranking, so a_k grows with t_k. Start from sgn(Qt) and flip the best bit until none helps: flipping
+    bit j changes the error by 4(b_j Σ_k Q_jk a_k r_k + Σ_k a_k).
     """
-    bits, classes = q.shape
-    gram = q @ q.T * _GRAIN
-    pull = xp.round(wanted * (bits * _GRAIN)) @ q.T
-    signs = xp.sign(pull + 0.5)
-    pull -= signs @ gram
-    rows = xp.arange(len(signs), device=signs.device)
-    moving = signs[rows]
-    for _ in range(bits):
-        change = moving * pull
+    ideal = xp.round(wanted * _GRAIN) @ q.T
+    signs = xp.sign(ideal + 0.5)
+    care = xp.round(8 * wanted.clip(0, 1)) + 2
+    miss = care * xp.round((ideal - signs * _GRAIN) @ q * (4 / _GRAIN)) / 4
+    toll = care.sum(1)
+    rows = places = xp.arange(len(signs), device=signs.device)
+    for _ in range(len(q)):
+        change = miss @ q.T
+        change *= signs[rows]
         bit = change.argmin(1)
-        places = xp.arange(len(rows), device=signs.device)
-        helps = places[change[places, bit] < -classes * _GRAIN]
+        helps = places[change[places, bit] < -toll[rows]]
         if not len(helps):
             break
-        rows, bit, moving, pull = rows[helps], bit[helps], moving[helps], pull[helps]
-        flipped = -signs[rows, bit]
-        signs[rows, bit] = moving[places[: len(rows)], bit] = flipped
-        pull -= 2 * flipped[:, None] * gram[bit]
+        rows, bit, places = rows[helps], bit[helps], places[: len(helps)]
+        old = signs[rows, bit]
+        signs[rows, bit] = -old
+        miss = miss[helps] + 2 * old[:, None] * q[bit] * care[rows]
     return signs
+
+
+def emphases(probabilities: Any, labels_per_item: float) -> Any:
+    """How much a query counts each class. With several labels, weak guesses must not outvote a sure one."""
+    return probabilities**2 if labels_per_item > 1 else probabilities

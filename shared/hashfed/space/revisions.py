@@ -32,6 +32,7 @@ def restrict(space: CodeSpace, weights: NDArray[np.floating], classes: int) -> N
         return weights
     restricted = (weights @ _projection(space, classes)).astype(weights.dtype)
     rounding = 1e-5 * np.abs(weights).max(axis=1, keepdims=True)
+    restricted[(np.abs(restricted) <= rounding).all(axis=1)] = 0
     unchanged = (np.abs(restricted - weights) <= rounding).all(axis=1, keepdims=True)
     return np.where(unchanged, weights, restricted)
 
@@ -42,7 +43,7 @@ def suggested_classes(space: CodeSpace, codes: Codes, classes: int) -> list[list
     limit = _SUGGESTIONS + 2 * space.multi_label
     order = np.argsort(-strengths, axis=1, kind="stable")[:, :limit]
     best = np.take_along_axis(strengths, order, axis=1)
-    counts = np.count_nonzero((best > 0) & (best > 0.6 * best[:, :1]), axis=1)
+    counts = np.count_nonzero((best > 0) & (best > 0.5 * best[:, :1]), axis=1)
     names = space.classes
     return [
         [names[i] for i in row[:count]] for row, count in zip(order.tolist(), counts.tolist(), strict=True)

@@ -44,7 +44,7 @@ def number_rows(values: ArrayLike, origin: str) -> NDArray[np.number]:
         raise HashfedError(f"The rows of {origin} differ in length. Give a matrix.") from error
     if rows.ndim != 2 or rows.dtype.kind not in "biuf":
         raise HashfedError(
-            f"{origin} must be a matrix of numbers, not {rows.dtype} of shape {rows.shape}. Give one row each."
+            f"{origin} are {rows.dtype} of shape {rows.shape}. Give a matrix of numbers, a row each."
         )
     return rows
 

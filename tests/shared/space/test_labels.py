@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from hashfed import CodeSpace, HashfedError
+from hashfed.space.labels import ClassList, label_matrix
+
+ANIMALS = ClassList.of(["owl", "cat", "dog"])
+
+
+def positions(labels, classes=ANIMALS, **settings):
+    return [np.flatnonzero(row).tolist() for row in label_matrix(labels, classes, **settings)]
+
+
+@given(st.lists(st.lists(st.booleans(), min_size=3, max_size=3), min_size=1))
+def test_every_form_of_the_same_labels_gives_the_same_matrix(rows):
+    matrix = np.array(rows)
+    names = [[name for name, has in zip(ANIMALS.names, row, strict=True) if has] for row in rows]
+    joined = [" ; ".join(row).upper() for row in names]
+    numbers = [";".join(map(str, np.flatnonzero(row) + 1)) for row in matrix]
+    tables = [rows, matrix * 1.0, matrix * 2 - 1, sparse.csr_array(matrix), pd.DataFrame(matrix)]
+    for form in (*tables, names, joined, np.array(joined), pd.Series(names), numbers):
+        assert np.array_equal(label_matrix(form, ANIMALS, first_class=1), matrix)
+
+
+def test_missing_values_are_unlabelled():
+    assert positions(["dog", None, "", float("nan"), pd.NA, []]) == [[2], [], [], [], [], []]
+    assert positions(np.array([[3.0], [np.nan]])) == [[2], []]
+
+
+def test_numbers_count_from_0_if_0_occurs_and_from_1_if_the_count_does():
+    five = ClassList.of(5)
+    assert positions([0, 2], five) == positions(["1", "3.0"], five, first_class=1) == [[0], [2]]
+    assert positions(np.array([5, 2], np.uint8), five) == [[4], [1]]
+
+
+def test_a_number_that_names_a_class_is_that_class():
+    assert positions([1, 3], ClassList.of(["3", "2", "1"])) == [[2], [0]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([1, 2], "Set first_class"),
+        ([0, 3], "unknown class 3"),
+        ([0, -1], "unknown class -1"),
+        ([0.5], "unknown class '0.5'"),
+        (["cats"], "Did you mean 'cat'"),
+        (np.eye(4), "4 columns of 0 and 1, but there are 3"),
+        (np.full((2, 3), 0.3), "row 0 holds 0.3"),
+        ("cat", "for each row"),
+    ],
+)
+def test_unreadable_labels_name_the_place_and_the_cause(labels, message):
+    with pytest.raises(HashfedError, match=f"y.csv.*{message}"):
+        label_matrix(labels, ANIMALS, origin="y.csv")
+
+
+def test_old_label_files_keep_their_meaning_in_later_revisions():
+    named = CodeSpace.build(ANIMALS).rename_class("cat", "lynx").add_classes(["fox"]).class_list
+    assert positions(["cat", "lynx", "fox"], named) == [[1], [1], [3]]
+    assert positions(np.eye(3), named) == positions([1, 2, 3], named) == [[0], [1], [2]]
+    numbered = CodeSpace.build(3).add_classes(["fox"]).class_list
+    assert positions([1, 3, "fox"], numbered) == [[0], [2], [3]]
+
+
+def test_a_number_that_could_be_the_old_last_class_or_an_added_one_is_not_guessed():
+    with pytest.raises(HashfedError, match="first_class"):
+        label_matrix([1, 3], CodeSpace.build(3).add_classes(["3"]).class_list)
