@@ -1,26 +1,49 @@
-"""One owner's items, of every modality and revision."""
+"""One owner's items, of every modality and revision, and exact search among them."""
 
-from collections.abc import Mapping, Sequence
-from threading import Lock
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hashfed.search.matches import Match, merge, rescore
+from hashfed.errors import HashfedError
+from hashfed.search.blocks import Ranks, rows_of, scores_of
+from hashfed.search.boxes import Points, axes_of
+from hashfed.search.matches import Match, merge
+from hashfed.search.planes import prepare
 from hashfed.search.requests import Request
+from hashfed.search.segment import Items, SegmentSearch
+from hashfed.search.shelf import Shelf
 from hashfed.space.codespace import CodeSpace
+from hashfed.space.scoring import Codes, checked_codes
+
+# Preparing a query takes kilobytes, so a large batch is prepared in parts.
+_PREPARED = 256
+
+
+class Found(NamedTuple):
+    """One segment's best items for one query, best first."""
+
+    modality: str
+    items: Items
+    ranks: Ranks
 
 
 class Catalog:
-    """What the broker keeps for a publishing owner, and a holding owner for itself. Thread-safe."""
+    """What the broker keeps for a publishing owner, and a holding owner for itself.
+
+    It is thread-safe. A search sees each change whole or not at all, and runs while the next is made.
+    """
 
     def __init__(self, owner: str, space: CodeSpace) -> None:
         self.owner = owner
         self.space = space
-        self._lock = Lock()
-        self._items: dict[str, dict[str, tuple[bytes, int, Mapping[str, str]]]] = {}
+        self._shelves: dict[str, Shelf] = {}
 
     def set_space(self, space: CodeSpace) -> None:
+        """Move on to a later revision. The items stay."""
+        if self.space.fingerprint not in space.revisions:
+            raise HashfedError(f"{space!r} is not a revision of {self.space!r}. Code the items again in it.")
         self.space = space
 
     def put(
@@ -28,30 +51,80 @@ class Catalog:
         modality: str,
         classes: int,
         ids: Sequence[str],
-        codes: NDArray[np.uint8],
+        codes: Codes,
         fields: Sequence[Mapping[str, str]] | None = None,
     ) -> None:
-        with self._lock:
-            items = self._items.setdefault(modality, {})
-            for row, id in enumerate(ids):
-                items[id] = codes[row].tobytes(), classes, dict(fields[row]) if fields else {}
+        """Add items, or replace those with the same ids. `classes` names the codes' revision by its class count."""
+        codes = checked_codes(codes, self.space.bits)
+        if classes not in self.space.revisions.values():
+            raise HashfedError(f"No revision of the code space has {classes} classes. Code the items again.")
+        for name, column in (("codes", codes), ("sets of fields", ids if fields is None else fields)):
+            if len(column) != len(ids):
+                raise HashfedError(
+                    f"There are {len(ids):,} ids but {len(column):,} {name}. Give one for each id."
+                )
+        if len(ids):
+            self.shelf(modality).put(classes, ids, codes, fields)
 
     def remove(self, modality: str, ids: Sequence[str]) -> int:
-        with self._lock:
-            return sum(self._items.get(modality, {}).pop(id, None) is not None for id in ids)
+        """Remove these items, and say how many of them were here."""
+        return self._shelves[modality].remove(ids) if modality in self._shelves else 0
 
     def counts(self) -> dict[str, int]:
-        with self._lock:
-            return {modality: len(items) for modality, items in self._items.items() if items}
+        return {modality: size for modality, shelf in self._shelves.copy().items() if (size := len(shelf))}
+
+    def shelf(self, modality: str) -> Shelf:
+        return self._shelves.setdefault(modality, Shelf(self.owner, modality, self._axes))
 
     def search(self, request: Request) -> list[list[Match]]:
-        with self._lock:
-            return [merge([self._matches(request, query)], request.k) for query in range(len(request))]
-
-    def _matches(self, request: Request, query: int) -> list[Match]:
+        """For each query, at most k matches, best first."""
         return [
-            match
-            for modality, items in self._items.items()
-            for id, item in items.items()
-            if (match := rescore(request, query, self.owner, modality, id, *item))
+            self._matches(parts[0]) if len(parts) == 1 else merge(map(self._matches, parts), request.k)
+            for parts in self.find(request)
         ]
+
+    def find(self, request: Request) -> Iterator[list[Found]]:
+        """For each query, what the segments found. The best k of it all are the query's hits."""
+        searches = [
+            (modality, segment.items, SegmentSearch(segment, request.where))
+            for modality, shelf in self._shelves.copy().items()
+            if not request.modalities or modality in request.modalities
+            for segment in shelf.arranged()
+        ]
+        revisions = {items.classes for _, items, _ in searches}
+        if not revisions <= request.weights.keys():
+            raise HashfedError("The query was made before the code space was revised. Ask again.")
+        floor = request.least_score
+        for first in range(0, len(request), _PREPARED):
+            part = slice(first, first + _PREPARED)
+            queries = {
+                classes: prepare(request.weights[classes][part], request.hamming) for classes in revisions
+            }
+            for number in range(len(request))[part]:
+                least, after, found = floor, request.position(number), []
+                for modality, items, search in searches:
+                    ranks = search.best(queries[items.classes][number - first], request.k, least, after)
+                    if len(ranks):
+                        found.append(Found(modality, items, ranks))
+                    if len(ranks) == request.k:
+                        least = -(int(ranks[-1]) >> 32)
+                yield found
+
+    def _matches(self, found: Found) -> list[Match]:
+        modality, items, ranks = found
+        rows, size = rows_of(ranks), self.space.bits // 8
+        codes = np.ascontiguousarray(items.codes[rows, :size]).view(f"V{size}")[:, 0]
+        columns = zip(
+            scores_of(ranks).tolist(),
+            items.ties[rows].tolist(),
+            repeat(self.owner),
+            repeat(modality),
+            items.ids[rows].tolist(),
+            codes.tolist(),
+            repeat(items.classes),
+            items.fields.at(rows),
+        )
+        return list(map(Match._make, columns))
+
+    def _axes(self, classes: int) -> Points | None:
+        return axes_of(self.space.class_codes[:, :classes])

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashfed.search.requests import Position, Request
 from hashfed.space.scoring import integer_scores
@@ -27,9 +28,18 @@ class Match(NamedTuple):
         return self.score, self.tie
 
 
+def tie_hashes(owner: str, modality: str, ids: Iterable[str]) -> NDArray[np.uint64]:
+    """Numbers that order equal scores, lowest first, so that no owner wins ties by its name.
+
+    Parties with different releases must agree on them, so they can never change.
+    """
+    prefix = f"{owner}/{modality}/"
+    digests = [blake2b((prefix + id).encode(), digest_size=8).digest() for id in ids]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def tie_hash(owner: str, modality: str, id: str) -> int:
-    """Orders equal scores, lowest first, so that no owner wins ties by its name. It must never change."""
-    return int.from_bytes(blake2b(f"{owner}/{modality}/{id}".encode(), digest_size=8).digest(), "little")
+    return int(tie_hashes(owner, modality, [id])[0])
 
 
 def merge(lists: Iterable[Iterable[Match]], k: int) -> list[Match]:

@@ -15,7 +15,8 @@ from hashfed.space.scoring import integer_queries
 Position = tuple[int, int]
 """A hit's place in a ranking: its score, then its tie."""
 
-Where = Mapping[str, str | Iterable[str]]
+Where = Mapping[str, object]
+"""For each field, a value or several; they are compared as text."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,12 @@ def make_request(
             f"after has {len(after)} positions for {len(rounded.weights)} queries. Give one for each."
         )
     asker = len(space.classes) if classes is None else classes
-    weights = {
-        count: rounded.weights
-        if rounded.hamming or count >= asker
-        else np.rint(restrict(space, rounded.weights.astype(np.float32), count))
-        .clip(-32767, 32767)
-        .astype(np.int16)
-        for count in set(space.revisions.values())
-    }
+    weights = dict.fromkeys(space.revisions.values(), rounded.weights)
+    for count in weights:
+        # A Hamming distance is between whole codes, whatever their revisions.
+        if count < asker and not rounded.hamming:
+            scaled = np.atleast_2d(np.asarray(queries, float)) / (rounded.scale * space.bits)[:, None]
+            weights[count] = np.rint(restrict(space, scaled, count)).clip(-32767, 32767).astype(np.int16)
     request = Request(
         weights,
         rounded.hamming,
@@ -98,6 +97,11 @@ def make_request(
     return request, rounded.scale
 
 
+def listed(values: object) -> list[object]:
+    """Several values, or a single one, as a list."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
 def _check_whole(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise HashfedError(f"{name} is {value!r}. Give a whole number from {least} up.")
@@ -106,7 +110,4 @@ def _check_whole(name: str, value: object, least: int) -> None:
 def _filters(where: Where) -> dict[str, frozenset[str]]:
     if not isinstance(where, Mapping):
         raise HashfedError(f"where is {where!r}. Give a mapping, such as {{'year': ['1990', '1991']}}.")
-    return {
-        name: frozenset(map(str, [values] if isinstance(values, str | Integral) else values))
-        for name, values in where.items()
-    }
+    return {str(name): frozenset(map(str, listed(values))) for name, values in where.items()}

@@ -1,0 +1,144 @@
+"""A run of items that never changes, so that searches need no lock."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfed.search.blocks import Blocks, Ranks, ranks_of, rows_of, spans
+from hashfed.search.boxes import Points
+from hashfed.search.fields import Fields, Filter
+from hashfed.search.planes import Query, Rows
+from hashfed.search.requests import Position
+from hashfed.space.scoring import Codes
+
+Ties = NDArray[np.uint64]
+Ids = NDArray[Any]
+
+# Fetching an item by rank costs about as much as scoring this many items outright.
+_FETCH_COST = 32
+_SCAN = 1 << 15
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Items whose codes come from one revision."""
+
+    classes: int
+    ids: Ids
+    ties: Ties
+    codes: Codes
+    """Widened."""
+    fields: Fields
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Segment:
+    """Items in the order of their ties, each id once.
+
+    The order does two jobs: the tie finds an id without a dictionary, and a row number settles equal
+    scores. Removing items makes a new segment that shares all but its mask.
+    """
+
+    def __init__(self, items: Items) -> None:
+        self.items = items
+        self.alive = np.ones(len(items), bool)
+        self.size = len(items)
+        self.blocks: Blocks | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Items], alive: NDArray[np.bool_] | None = None) -> "Segment":
+        """The items of all the parts, or those that are `alive`. Of a repeated id, the last is kept."""
+        ties = np.concatenate([part.ties for part in parts])
+        ids = np.concatenate([part.ids for part in parts])
+        rows = ties.argsort()
+        if alive is not None:
+            rows = rows[alive[rows]]
+        ordered = ties[rows]
+        if len(same := (ordered[1:] == ordered[:-1]).nonzero()[0]):
+            suspects = np.unique(rows[np.append(same, same + 1)])
+            kept = np.ones(len(ties), bool)
+            kept[suspects] = False
+            kept[list(dict(zip(ids[suspects].tolist(), suspects.tolist(), strict=True)).values())] = True
+            rows = rows[kept[rows]]
+        codes = np.concatenate([part.codes for part in parts]).take(rows, axis=0)
+        fields = Fields.joined([part.fields for part in parts], rows)
+        return cls(Items(parts[0].classes, ids[rows], ties[rows], codes, fields))
+
+    def find(self, ids: Ids, ties: Ties) -> Rows:
+        """The rows of those ids that are here."""
+        first = self.items.ties.searchsorted(ties)
+        lengths = self.items.ties.searchsorted(ties, "right") - first
+        rows = spans(first, lengths)
+        return rows[self.alive[rows] & (self.items.ids[rows] == ids[np.arange(len(ids)).repeat(lengths)])]
+
+    def without(self, ids: Ids, ties: Ties) -> "Segment":
+        if not len(rows := self.find(ids, ties)):
+            return self
+        rest = copy(self)
+        rest.alive = self.alive.copy()
+        rest.alive[rows] = False
+        rest.size -= len(np.unique(rows))
+        return rest
+
+    def arrange(self, axes: Points | None) -> None:
+        if self.blocks is None:
+            self.blocks = Blocks(self.items.codes, axes)
+
+
+class SegmentSearch:
+    """Searches an arranged segment with one filter, for any number of queries."""
+
+    def __init__(self, segment: Segment, where: Filter) -> None:
+        self._segment = segment
+        self._selection = segment.items.fields.selection(where) if where else None
+        self._most = min(segment.size, self._selection.most) if self._selection else segment.size
+        self._chosen: tuple[Rows, Codes] | None = None
+
+    def best(self, query: Query, k: int, least: int, after: Position | None) -> Ranks:
+        """The ranks of the best k items that score at least `least` and come after `after`.
+
+        The blocks know nothing of filters or removals. They are asked for more and more items until k
+        pass, or until it is cheaper to score just the items that do.
+        """
+        segment, total = self._segment, len(self._segment.items)
+        assert segment.blocks is not None
+        start = None
+        if after is not None:
+            start = (-after[0] << 32) + int(segment.items.ties.searchsorted(np.uint64(after[1]), "right"))
+        if self._most == total and self._selection is None:
+            return segment.blocks.best(query, min(k, total), least, start)
+        count = 8 + 5 * k * total // (4 * self._most or 1)
+        while count * _FETCH_COST < self._most:
+            ranks = segment.blocks.best(query, count, least, start)
+            passed = ranks[self._passes(rows_of(ranks))]
+            if len(passed) >= k or len(ranks) < count:
+                return passed[:k]
+            count *= 4
+        return self._scan(query, k, least, start)
+
+    def _passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
+        alive = self._segment.alive[rows]
+        return alive & self._selection.passes(rows) if self._selection else alive
+
+    def _scan(self, query: Query, k: int, least: int, start: int | None) -> Ranks:
+        ranks = np.empty(0, np.int64)
+        if not self._most:
+            return ranks
+        if self._chosen is None:
+            rows = self._passes(slice(None)).nonzero()[0]
+            self._chosen = rows, self._segment.items.codes.take(rows, axis=0)
+        rows, codes = self._chosen
+        for first in range(0, len(rows), _SCAN):
+            found, scores = query.reaching(codes[first : first + _SCAN], least)
+            more = ranks_of(scores, rows[first + found])
+            ranks = np.sort(np.append(ranks, more if start is None else more[more >= start]))[:k]
+            if len(ranks) == k:
+                # Rows rise, so a later item that only ties with the last one loses to it.
+                least = 1 - (int(ranks[-1]) >> 32)
+        return ranks

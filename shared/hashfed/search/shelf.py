@@ -1,0 +1,117 @@
+"""The items of one owner and modality, as a few segments."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from threading import Lock
+
+import numpy as np
+
+from hashfed.errors import HashfedError
+from hashfed.search.boxes import Points
+from hashfed.search.fields import Fields
+from hashfed.search.matches import tie_hashes
+from hashfed.search.planes import widened
+from hashfed.search.segment import Ids, Items, Segment, Ties
+from hashfed.space.scoring import Codes
+
+# A segment is made again once the smaller ones, or its own removed items, reach this share of it.
+# Every segment slows each search a little, and a smaller share means making them more often.
+_MERGE_SHARE = 1 / 8
+_ALWAYS_MERGED = 4096
+_MOST_WAITING = 256
+
+
+class Shelf:
+    """Writers take turns and swap in a new tuple of segments; a search reads whichever tuple is there.
+
+    While nobody searches, as during a load, batches only queue up, and the first search arranges them all
+    at once. Between searches a writer does that work itself, so that they never wait for it.
+    """
+
+    def __init__(self, owner: str, modality: str, axes: Callable[[int], Points | None]) -> None:
+        self._key = owner, modality
+        self._axes = axes
+        self._lock = Lock()
+        self._segments: tuple[Segment, ...] = ()
+        self._waiting: list[Items] = []
+        self._searched = False
+
+    def put(
+        self, classes: int, ids: Sequence[str], codes: Codes, fields: Sequence[Mapping[str, str]] | None
+    ) -> None:
+        batch = Items(classes, *self._keys(ids), widened(codes.copy()), Fields.of(fields, len(ids)))
+        with self._lock:
+            if self._searched or len(self._waiting) >= _MOST_WAITING:
+                self._swap(self._with([*self._waiting, batch]), arrange=self._searched)
+                self._searched = False
+            else:
+                self._waiting.append(batch)
+
+    def remove(self, ids: Sequence[str]) -> int:
+        keys = self._keys(ids)
+        with self._lock:
+            before = self._with(self._waiting)
+            after = [segment.without(*keys) for segment in before]
+            self._swap(after, arrange=self._searched)
+            self._searched = False
+        return sum(old.size - new.size for old, new in zip(before, after, strict=True))
+
+    def __contains__(self, id: str) -> bool:
+        keys = self._keys([id])
+        return any(len(segment.find(*keys)) for segment in self.segments())
+
+    def __len__(self) -> int:
+        return sum(segment.size for segment in self.segments())
+
+    def segments(self) -> tuple[Segment, ...]:
+        """Every item so far."""
+        if self._waiting:
+            with self._lock:
+                self._swap(self._with(self._waiting), arrange=False)
+        return self._segments
+
+    def arranged(self) -> tuple[Segment, ...]:
+        """Every item so far, ready to be searched; the largest segment of each revision first."""
+        self._searched = True
+        # Read in this order: a writer empties the queue only after it has swapped the segments.
+        waiting, segments = bool(self._waiting), self._segments
+        if waiting or not all(segment.blocks for segment in segments):
+            with self._lock:
+                self._swap(self._with(self._waiting), arrange=True)
+                return self._segments
+        return segments
+
+    def _keys(self, ids: Sequence[str]) -> tuple[Ids, Ties]:
+        try:
+            ties = tie_hashes(*self._key, ids)
+        except UnicodeEncodeError as error:
+            id = error.object.split("/", 2)[-1]
+            raise HashfedError(f"The id {id!r} is not valid Unicode. Give the item another id.") from error
+        return np.array(ids, np.dtypes.StringDType()), ties
+
+    def _with(self, batches: Sequence[Items]) -> list[Segment]:
+        segments = list(self._segments)
+        for _, run in groupby(batches, key=lambda batch: batch.classes):
+            new = Segment.joined(list(run))
+            segments = [*(segment.without(new.items.ids, new.items.ties) for segment in segments), new]
+        return segments
+
+    def _swap(self, segments: Sequence[Segment], arrange: bool) -> None:
+        ordered = sorted((s for s in segments if s.size), key=lambda s: (s.items.classes, -s.size))
+        merged = [s for _, run in groupby(ordered, key=lambda s: s.items.classes) for s in _merged(list(run))]
+        if arrange:
+            for segment in merged:
+                segment.arrange(self._axes(segment.items.classes))
+        self._segments = tuple(merged)
+        self._waiting = []
+
+
+def _merged(segments: list[Segment]) -> list[Segment]:
+    """Segments of one revision, largest first, with the first that is due and all after it made into one."""
+    for number, segment in enumerate(segments):
+        rest = segments[number:]
+        strays = len(segment.items) - segment.size + sum(smaller.size for smaller in rest[1:])
+        if strays and (strays > _MERGE_SHARE * segment.size or segment.size <= _ALWAYS_MERGED):
+            alive = np.concatenate([part.alive for part in rest])
+            return [*segments[:number], Segment.joined([part.items for part in rest], alive)]
+    return segments
