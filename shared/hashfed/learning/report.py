@@ -27,6 +27,8 @@ class TrainingReport:
     """CMTM only: for each modality, how far the score falls without each of its views."""
     alpha: dict[str, dict[str, float]] = field(default_factory=dict)
     """CMTM only: each modality's weight for each class."""
+    penalties: dict[str, float] = field(default_factory=dict)
+    """CMTM's recipe `paper` only: the `lambda` and `gamma` that it chose."""
     rows: int = 0
     unlabelled: int = 0
     seconds: float = 0.0
@@ -51,7 +53,10 @@ class TrainingReport:
             added = ", ".join(f"view {number} {gain:+.3f}" for number, gain in enumerate(gains, 1))
             lines.append(f"What each view of {modality} adds: {added}.")
         if len(self.alpha) > 1:
-            shares = (f"{name} {sum(a.values()) / len(a):.2f}" for name, a in self.alpha.items())
-            lines.append(f"Mean weight of each modality: {', '.join(shares)}.")
+            for modality, alpha in self.alpha.items():
+                weights = ", ".join(f"{name}: {weight:.2f}" for name, weight in alpha.items())
+                lines.append(f"The weight α of {modality} in each class is {weights}.")
+        if self.penalties:
+            lines.append(f"Penalties: λ = {self.penalties['lambda']:g}, γ = {self.penalties['gamma']:g}.")
         lines += [f"Warning: {warning}" for warning in self.warnings]
         return [printable(line) for line in lines]

@@ -22,13 +22,15 @@ class Training:
     batch_size: int | None = None
     learning_rate: float | None = None
     rank: int | None = None
-    """The rank of CMTM's tensor term."""
+    """The rank of CMTM's tensor term: 20 unless given, and 0 leaves the term out."""
 
     def __post_init__(self) -> None:
         for name, most in _WHOLE_NUMBERS.items():
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
-                raise HashfedError(f"training.{name} is {value!r}. Give a whole number from 1 to {most:,}.")
+            value, least = getattr(self, name), 0 if name == "rank" else 1
+            if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+                raise HashfedError(
+                    f"training.{name} is {value!r}. Give a whole number from {least} to {most:,}."
+                )
         if self.beta is not None and not (isinstance(self.beta, Real) and 0 <= self.beta <= 1):
             raise HashfedError(f"training.beta is {self.beta!r}. Give a number from 0 to 1.")
         rate = self.learning_rate
