@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hashfed.errors import HashfedError
-from hashfed.space.labels import matching_labels
+from hashfed.space.labels import Labels, matching_labels
 from hashfed.space.scoring import integer_queries, integer_scores, number_rows
 
 Floats = NDArray[np.float64]
@@ -93,7 +93,10 @@ def evaluate_scores(
     score_rows: Callable[[slice], NDArray[Any]], query_labels: Any, item_labels: Any, *, k: int = 100
 ) -> Evaluation:
     """Evaluate any scoring. `score_rows` gives a slice of the queries' scores (q, n); higher is better."""
-    asked, held = matching_labels(query_labels, item_labels)
+    return _measure(score_rows, *matching_labels(query_labels, item_labels), k)
+
+
+def _measure(score_rows: Callable[[slice], NDArray[Any]], asked: Labels, held: Labels, k: int) -> Evaluation:
     queries, items = len(asked), len(held)
     if not queries or not items:
         raise HashfedError(f"There are {queries} queries and {items} items. Give at least one of each.")
@@ -170,4 +173,4 @@ def evaluate(
         asking = np.where(asking > 0, 1.0, -1.0)
     weights = np.pad(integer_queries(asking, bits).weights, ((0, 0), (0, -bits % 8)))
     packed = codes.astype(np.uint8, copy=False)
-    return evaluate_scores(lambda rows: integer_scores(weights[rows], packed), asked, held, k=k)
+    return _measure(lambda rows: integer_scores(weights[rows], packed), asked, held, k)

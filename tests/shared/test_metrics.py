@@ -56,6 +56,7 @@ def test_a_query_with_nothing_relevant_counts_as_zero_and_is_reported():
     got = evaluate(codes, codes, ["cat", "owl", None], ["Cat;dog", "dog", None])
     assert (got.average_precisions.tolist(), got.without_relevant) == ([1, 0, 0], 2)
     assert got.map == pytest.approx(1 / 3)
+    assert evaluate(codes, codes, [None] * 3, [None] * 3).without_relevant == 3
 
 
 @pytest.mark.parametrize("bits", [12, 16])

@@ -22,7 +22,7 @@ def _maximal_sequence(length: int) -> Signs:
             states.append(state)
         if len(states) == length:
             break
-    return (1 - 2 * (np.array(states) & 1)).astype(np.float32)
+    return np.array([1 - 2 * (state & 1) for state in states], np.float32)
 
 
 def _traces(bits: int, power: int) -> Signs:

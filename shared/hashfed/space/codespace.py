@@ -6,7 +6,6 @@ from functools import cached_property
 from hashlib import sha256
 from json import dumps
 from numbers import Integral, Real
-from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -142,10 +141,10 @@ class CodeSpace:
     def revision(self) -> int:
         return len(self._earlier) + 1
 
-    @cached_property
+    @property
     def revisions(self) -> Mapping[str, int]:
         """The class count of this and every earlier revision, by fingerprint, oldest first."""
-        return MappingProxyType({**dict(self._earlier), self.fingerprint: len(self.classes)})
+        return {**dict(self._earlier), self.fingerprint: len(self.classes)}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CodeSpace) and other.fingerprint == self.fingerprint
@@ -181,17 +180,17 @@ class CodeSpace:
 
     def _signs(self, probabilities: NDArray[np.float32]) -> NDArray[Any]:
         if self.coding == "sign":
-            return probabilities.astype(float) @ self.w.T
-        wanted = graded.targets(probabilities, self.labels_per_item)
+            return np.asarray(probabilities.astype(float) @ self.w.T)
+        wanted = graded.targets(probabilities, self.labels_per_item, self.scoring == "hamming")
         return np.asarray(graded.graded_signs(wanted, self._q, np))
 
     def encode(self, probabilities: ArrayLike) -> Codes:
         """Codes (n, L/8) for items with these class probabilities (n, c): graded, or sgn(Wp)."""
         return self._in_chunks(self._probabilities(probabilities), self._signs)
 
-    def encode_labels(self, labels: Any) -> Codes:
+    def encode_labels(self, labels: Any, *, first_class: int | None = None) -> Codes:
         """Codes for items whose labels are known. With sign coding this is DCHN eq. 9."""
-        matrix = label_matrix(labels, self.class_list)
+        matrix = label_matrix(labels, self.class_list, first_class=first_class)
         if not (labelled := matrix.any(axis=1)).all():
             raise HashfedError(f"labels: row {labelled.argmin()} has no label. Code it with an encoder.")
         return self._in_chunks(matrix, self._signs)
@@ -268,7 +267,8 @@ class CodeSpace:
             )
             _check_room(len(names), len(w))
             if not (
-                (w.dtype, w.shape[1:]) == (np.float32, (len(names),))
+                w.dtype == np.float32
+                and w.shape[1:] == (len(names),)
                 and np.isfinite(w).all()
                 and all(0 < count < len(names) for count in counts)
                 and all(0 <= position < len(names) for _, position in former_names)

@@ -12,17 +12,21 @@ from typing import Any
 _GRAIN = 2048
 
 
-def targets(probabilities: Any, labels_per_item: float) -> Any:
+def targets(probabilities: Any, labels_per_item: float, hamming: bool = False) -> Any:
     """What the codes of items with these class probabilities (n, c) should decode to.
 
     Single labels: p^¾, which keeps more of the second guess than p does, shifted to sum to 1 so that unsure
     items do not outscore sure ones. Several labels: p less its typical value, scaled to fit in a code.
+    For Hamming scoring the targets get unit length, as a code has: what a code does not spend on the classes
+    is invisible to query weights, but is noise between two codes.
     """
     classes = probabilities.shape[1]
     if labels_per_item > 1:
-        return (probabilities - labels_per_item / classes) * labels_per_item**-0.5
-    raised = ((probabilities * probabilities**0.5) ** 0.5 * 2**16).round() / 2**16
-    return raised - (raised.sum(1)[:, None] - 1) / classes
+        wanted = (probabilities - labels_per_item / classes) * labels_per_item**-0.5
+    else:
+        raised = ((probabilities * probabilities**0.5) ** 0.5 * 2**16).round() / 2**16
+        wanted = raised - (raised.sum(1)[:, None] - 1) / classes
+    return wanted / ((wanted**2).sum(1)[:, None] + 1e-12) ** 0.5 if hamming else wanted
 
 
 def graded_signs(wanted: Any, q: Any, xp: ModuleType) -> Any:

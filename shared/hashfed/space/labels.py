@@ -19,6 +19,7 @@ Key = int | str
 
 MAX_CLASSES = 20_000
 MAX_NAME_LENGTH = 200
+_NAME = re.compile(rf"[^;\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
 
 
@@ -48,7 +49,7 @@ class ClassList:
         _check_count(len(self.names))
         seen: dict[Key, int] = {}
         for name, position in self._spellings():
-            if not (name.strip() and name.isprintable()) or ";" in name or len(name) > MAX_NAME_LENGTH:
+            if not _NAME.fullmatch(name):
                 raise HashfedError(
                     f"classes: {name[:MAX_NAME_LENGTH]!r} cannot name a class. Use 1 to {MAX_NAME_LENGTH} "
                     "printable characters, without ';', which separates labels."
@@ -127,22 +128,32 @@ def _row_keys(row: Any) -> list[Key]:
     return [] if str(row) in ("None", "nan", "<NA>") else [_key(str(row))]
 
 
+def _stacked(rows: list[Any]) -> NDArray[Any]:
+    """Lists of one length as a matrix, with NaN in unlabelled rows. Anything else gives no matrix."""
+    width = max((len(row) for row in rows if isinstance(row, list | tuple | np.ndarray)), default=0)
+    try:
+        return np.array([row if _row_keys(row) else [np.nan] * width for row in rows] if width else [])
+    except ValueError:
+        return np.array([])
+
+
 def _indicator_rows(labels: Any, origin: str) -> Labels | None:
     """The labels if they are rows of 0/1 or -1/+1, or None if they name their classes."""
     try:
-        table = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
+        given = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
     except ValueError:
-        return None
-    if table.ndim == 0 or table.ndim > 2:
-        raise HashfedError(f"{origin} has shape {table.shape}. Give one label, list or 0/1 row for each row.")
-    if table.ndim == 1 or table.shape[1] < 2 or table.dtype.kind not in "biuf":
+        given = np.fromiter(labels, object)
+    if given.ndim not in (1, 2):
+        raise HashfedError(f"{origin} has shape {given.shape}. Give one label, list or 0/1 row for each row.")
+    table = _stacked(given.tolist()) if given.dtype == object else given
+    if table.ndim != 2 or table.shape[1] < 2 or table.dtype.kind not in "biuf":
         return None
     if table.dtype == bool:
-        return table
+        return np.asarray(table)
     stray = (table != 0) & (table != 1) & (table != -1) & ~np.isnan(table)
     if not stray.any():
         return np.asarray(table == 1)
-    if isinstance(labels, Sequence):
+    if isinstance(labels, Sequence) or given.ndim == 1:
         return None
     row, column = np.argwhere(stray)[0]
     raise HashfedError(

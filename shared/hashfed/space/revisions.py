@@ -12,15 +12,18 @@ _SUGGESTIONS = 3
 
 
 @lru_cache(maxsize=16)
-def _projection(space: CodeSpace, classes: int) -> NDArray[np.float64]:
-    """The matrix (L, L) that takes weights Qp to those of p's first `classes` entries alone.
+def _projections(space: CodeSpace, classes: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Two matrices (L, L) that take weights to weights that the first `classes` classes can make.
 
-    Where the class codes are not independent, weights no longer tell p. The nearest weights that the
-    earlier classes can make are taken instead.
+    One gives the nearest such weights. The other takes Qp to the weights of p's first entries alone; where
+    the class codes are not independent, weights do not tell p, and it too gives the nearest.
     """
     q = space.class_codes.astype(float)
-    known = q if np.linalg.matrix_rank(q) == q.shape[1] else q[:, :classes]
-    return np.asarray(q[:, :classes] @ np.linalg.pinv(known, rtol=1e-9)[:classes]).T
+    early = q[:, :classes]
+    nearest = (early @ np.linalg.pinv(early, rtol=1e-9)).T
+    if np.linalg.matrix_rank(q) < q.shape[1]:
+        return nearest, nearest
+    return nearest, (early @ np.linalg.pinv(q)[:classes]).T
 
 
 def restrict(space: CodeSpace, weights: NDArray[np.floating], classes: int) -> NDArray[np.floating]:
@@ -30,10 +33,11 @@ def restrict(space: CodeSpace, weights: NDArray[np.floating], classes: int) -> N
     """
     if classes == len(space.classes):
         return weights
-    restricted = (weights @ _projection(space, classes)).astype(weights.dtype)
+    nearest, without_later = _projections(space, classes)
     rounding = 1e-5 * np.abs(weights).max(axis=1, keepdims=True)
+    restricted = (weights @ without_later).astype(weights.dtype)
     restricted[(np.abs(restricted) <= rounding).all(axis=1)] = 0
-    unchanged = (np.abs(restricted - weights) <= rounding).all(axis=1, keepdims=True)
+    unchanged = (np.abs(weights @ nearest - weights) <= rounding).all(axis=1, keepdims=True)
     return np.where(unchanged, weights, restricted)
 
 

@@ -86,4 +86,5 @@ def sham_keeping(codes: Matrix) -> Matrix:
     Orthogonal codes are a fixed point of the alternation, and this is its W. Other codes take the Sylvester
     step with Q held, since eq. 5 would trade their separation for a slightly smaller objective.
     """
-    return np.abs(solve_w(codes, np.zeros((0, codes.shape[1])))).clip(min=1e-12) * codes
+    w = solve_w(codes, np.zeros((0, codes.shape[1])))
+    return np.asarray(np.abs(w).clip(min=1e-12) * codes)

@@ -32,6 +32,16 @@ def test_graded_codes_keep_the_unhashed_ranking_and_sign_codes_do_not(classes, l
     assert signs < 0.96 * unhashed < kept
 
 
+@pytest.mark.parametrize("labels_per_item", [1, 3])
+def test_codes_for_hamming_scoring_compare_better_than_codes_for_weights(labels_per_item):
+    labels, queries, items = planted(21, labels_per_item)
+    spaces = (
+        CodeSpace.build(21, labels_per_item=labels_per_item, scoring=s) for s in ("hamming", "weighted")
+    )
+    suited, other = (evaluate(s.encode(queries), s.encode(items), labels, labels).map for s in spaces)
+    assert suited > other
+
+
 def test_a_code_keeps_how_sure_the_encoder_is_and_its_second_guess():
     space = CodeSpace.build(10)
     probabilities = np.zeros((3, 10))

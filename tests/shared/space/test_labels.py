@@ -22,6 +22,7 @@ def test_every_form_of_the_same_labels_gives_the_same_matrix(rows):
     joined = [" ; ".join(row).upper() for row in names]
     numbers = [";".join(map(str, np.flatnonzero(row) + 1)) for row in matrix]
     tables = [rows, matrix * 1.0, matrix * 2 - 1, sparse.csr_array(matrix), pd.DataFrame(matrix)]
+    tables += [pd.Series(rows), [[int(has) for has in row] if any(row) else None for row in rows]]
     for form in (*tables, names, joined, np.array(joined), pd.Series(names), numbers):
         assert np.array_equal(label_matrix(form, ANIMALS, first_class=1), matrix)
 
@@ -35,6 +36,11 @@ def test_numbers_count_from_0_if_0_occurs_and_from_1_if_the_count_does():
     five = ClassList.of(5)
     assert positions([0, 2], five) == positions(["1", "3.0"], five, first_class=1) == [[0], [2]]
     assert positions(np.array([5, 2], np.uint8), five) == [[4], [1]]
+
+
+def test_names_in_any_script_match_however_they_are_composed():
+    classes = ClassList.of(["Caf\u00e9", "\u06a9\u062a\u0627\u0628\u200c\u0647\u0627"])
+    assert positions(["cafe\u0301", classes.names[1]], classes) == [[0], [1]]
 
 
 def test_a_number_that_names_a_class_is_that_class():

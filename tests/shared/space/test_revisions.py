@@ -10,7 +10,7 @@ def probabilities(classes):
 
 
 @pytest.mark.parametrize("start", ["separated", "random"])
-@pytest.mark.parametrize(("classes", "bits"), [(10, 64), (14, 16), (16, 16), (40, 24), (252, 8)])
+@pytest.mark.parametrize(("classes", "bits"), [(10, 64), (60, 64), (14, 16), (16, 16), (40, 24), (252, 8)])
 def test_adding_classes_moves_no_code_and_changes_no_old_query(classes, bits, start):
     first = CodeSpace.build(classes, bits, start=start)
     second = first.add_classes(["a", "b", "c"])

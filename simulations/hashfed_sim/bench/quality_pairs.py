@@ -1,0 +1,60 @@
+"""Two views of a data set, as two owners that search each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfed import Encoder, evaluate
+from hashfed_sim.bench import datasets
+from hashfed_sim.bench.datasets import Dataset
+from hashfed_sim.bench.options import Options
+
+ByView = dict[str, NDArray[Any]]
+Reader = Callable[[Path], Dataset]
+
+_VIEWS: dict[Reader, tuple[str, str]] = {
+    datasets.wiki: ("sift", "lda"),
+    datasets.scene15: ("X.0", "X.1"),
+    datasets.mirflickr: ("even", "odd"),
+}
+_QUICK_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Pair:
+    data: Dataset
+
+    @classmethod
+    def load(cls, read: Reader, options: Options, most_rows: int | None = None) -> "Pair":
+        data = read(options.data)
+        size = _QUICK_ROWS if options.quick else most_rows
+        rows = np.sort(np.random.default_rng(0).permutation(len(data.labels))[:size])
+        views = {view: data.views[view][rows] for view in _VIEWS[read]}
+        return cls(Dataset(data.name, views, data.labels[rows], data.held_out[rows]))
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        """The queries' view and the items' view, each way round."""
+        first, second = self.data.views
+        return [(first, second), (second, first)]
+
+    def fit(self, untrained: Callable[[], Encoder]) -> dict[str, Encoder]:
+        data = self.data
+        return {view: untrained().fit(data.train(view), data.train_labels) for view in data.views}
+
+    def maps(self, queries: ByView, items: ByView, item_labels: NDArray[np.bool_]) -> list[float]:
+        """MAP in each direction, with the held-out rows as queries."""
+        asked = self.data.test_labels
+        return [evaluate(queries[a], items[b], asked, item_labels).map for a, b in self.directions]
+
+
+def seeds(options: Options) -> range:
+    return range(1 if options.quick else 3)
+
+
+def code_lengths(options: Options) -> tuple[int, ...]:
+    return (16, 64) if options.quick else (16, 32, 64, 128)
