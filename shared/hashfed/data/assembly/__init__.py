@@ -1,0 +1,1 @@
+"""The steps that turn the sources of a block into its rows."""

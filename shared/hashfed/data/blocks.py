@@ -1,0 +1,232 @@
+"""Loading a block of a YAML file, such as `train` or `items`."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hashfed.config.blocks import Block, Source, view_key
+from hashfed.data.assembly.alignment import align
+from hashfed.data.assembly.features import Context, read_features
+from hashfed.data.assembly.labels import label_positions, read_labels
+from hashfed.data.assembly.parts import Part, located, open_parts
+from hashfed.data.assembly.selection import Selection, condition_column, select
+from hashfed.data.formats.delimited import read_lines
+from hashfed.data.formats.files import DATA_SUFFIXES, is_array_file, locate
+from hashfed.data.formats.folders import list_files
+from hashfed.data.formats.numbers import is_word
+from hashfed.data.formats.table import fold, listing, names_a_label
+from hashfed.data.media.extraction import extract_view
+from hashfed.data.media.items import raw_items, raw_kind
+from hashfed.data.rows import Extractors, Index, Rows, Spec
+from hashfed.errors import HashfedError
+from hashfed.space.labels import ClassList
+
+__all__ = ["Extractors", "Rows", "block_digest", "load_block", "read_classes"]
+
+
+def load_block(
+    block: Block,
+    base: Path,
+    classes: ClassList | None,
+    *,
+    origin: str,
+    extractors: Extractors | None = None,
+    cache: Path | None = None,
+) -> Rows:
+    """Read a block whose paths are relative to `base`. Without `classes`, its labels are not interpreted.
+
+    `extractors` are those of the training rows, so that these get the same treatment. `cache` is the folder
+    for features extracted from raw media.
+    """
+    with located(origin, "."):
+        specs = _specs(block, extractors)
+        selection = Selection.parse(block.rows) if isinstance(block.rows, str) else None
+        parts = _open(block, selection, base)
+        notes = [note for part in parts.values() if part.table for note in part.table.notes]
+        known = {key: spec for key, spec in specs.items() if spec and spec["kind"] == "features"}
+        for key, spec in known.items():
+            parts[key].widths = frozenset({spec["width"], spec["offered"]})
+        if classes is not None and "labels" in parts:
+            parts["labels"].widths = frozenset({1, len(classes)})
+        count = align(
+            list(parts.values()), notes, usual={key: spec["transposed"] for key, spec in known.items()}
+        )
+        ids = _ids(parts, count)
+        with located("rows"):
+            rows = select(block, list(parts.values()), ids, base)
+        _check_ids([ids[row] for row in rows], rows, "ids" if block.ids else "rows")
+        labels = None
+        if classes is not None and "labels" in parts:
+            with located("labels"):
+                labels = read_labels(parts["labels"], rows, classes, block.first_class)
+
+        def texts(key: str) -> list[str]:
+            with located(key):
+                cells = parts[key].texts()
+            return [cells[row] for row in rows]
+
+        loaded = Rows(
+            ids=[ids[row] for row in rows],
+            features={},
+            labels=labels,
+            fields={name: texts(f"fields.{name}") for name in block.fields},
+            titles=texts("titles") if block.titles else None,
+            links=texts("links") if block.links else None,
+            notes=notes,
+        )
+        for key, modality in _views(block):
+            with located(key):
+                part, spec = parts[key], specs[key]
+                if kind := raw_kind(part, spec):
+                    items = raw_items(part, kind, rows)
+                    loaded.raw.setdefault(modality, items)
+                    matrix, spec = extract_view(items, kind, part.source, base, spec, cache, notes)
+                else:
+                    matrix, spec = read_features(part, rows, _context(part, parts, selection), spec, notes)
+            loaded.features.setdefault(modality, []).append(matrix)
+            loaded.extractors.setdefault(modality, []).append(spec)
+        return _usable(loaded)
+
+
+def _views(block: Block) -> Iterator[tuple[str, str]]:
+    for modality, views in block.features.items():
+        yield from ((view_key(modality, number, len(views)), modality) for number in range(len(views)))
+
+
+def _specs(block: Block, extractors: Extractors | None) -> dict[str, Spec | None]:
+    specs: list[Spec | None] = []
+    for modality, views in block.features.items():
+        if extractors and modality not in extractors:
+            raise HashfedError(
+                f"features: the training rows have no {modality!r}. Use {listing(extractors)}."
+            )
+        trained = extractors[modality] if extractors else [None] * len(views)
+        if len(trained) != len(views):
+            raise HashfedError(
+                f"features.{modality} lists {len(views)} views, but the training rows have {len(trained)}. "
+                "List the same views in the same order."
+            )
+        specs += trained
+    return {key: spec for (key, _), spec in zip(_views(block), specs, strict=True)}
+
+
+def _open(block: Block, selection: Selection | None, base: Path) -> dict[str, Part]:
+    sources = dict(block.sources())
+    tested = frozenset([selection.subject] if selection and selection.operator else [])
+    if tested and selection and selection.source:
+        sources["rows"] = selection.source
+    return open_parts(sources, base, tested)
+
+
+def _ids(parts: Mapping[str, Part], count: int) -> list[str]:
+    if "ids" in parts:
+        with located("ids"):
+            return parts["ids"].texts()
+    first = next(iter(parts.values()))
+    # A file's number would change whenever another is added to the folder.
+    return first.texts(0) if first.path.is_dir() else list(map(str, range(count)))
+
+
+def _check_ids(ids: Sequence[str], rows: Index, key: str) -> None:
+    if "" in ids:
+        raise HashfedError(
+            f"ids: row {rows[ids.index('')]} (from 0) has no id. Fill it in, or leave it out with `rows`."
+        )
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise HashfedError(
+            f"{key}: {listing(map(repr, repeated), 5)} occur more than once. Each item needs its own."
+        )
+
+
+def _context(view: Part, parts: Mapping[str, Part], selection: Selection | None) -> Context:
+    roles = {}
+    labels = parts.get("labels")
+    columns = label_positions(labels) if labels else []
+    if selection and (tested := condition_column(selection, list(parts.values()))) and view.shares(tested[0]):
+        roles[tested[1]] = "rows"
+    for part in sorted(parts.values(), key=lambda part: part.key in ("ids", "labels")):
+        is_numbers = part.key.startswith("features") and not raw_kind(part, None)
+        if view.shares(part) and not is_numbers:
+            roles |= dict.fromkeys(columns if part is labels else part.positions(), part.key)
+    if labels is None:
+        return Context(roles)
+    names = [labels.table.names[at] for at in columns] if labels.table and labels.table.names else []
+    cells = labels.texts(columns[0]) if len(columns) == 1 else None
+    return Context(roles, frozenset(fold(name) for name in names if is_word(name)), cells)
+
+
+def _usable(rows: Rows) -> Rows:
+    """Without the rows whose raw media could not be read. A row with no features at all is a mistake."""
+    usable = np.any([rows.present(modality) for modality in rows.features], axis=0)
+    if not usable.all():
+        empty = [rows.ids[row] for row in np.flatnonzero(~usable)]
+        if not rows.raw:
+            raise HashfedError(
+                f"features: these rows hold only NaN or empty cells: {listing(empty)}. Fill them in, or leave "
+                "them out with `rows`."
+            )
+        if not usable.any():
+            raise HashfedError(f"features: no item could be read. {' '.join(rows.notes[-3:])}")
+        rows.notes.append(f"Left out {len(empty):,} rows with nothing to read: {listing(empty)}.")
+        rows = rows.take(np.flatnonzero(usable))
+    if rows.labels is not None and (unlabelled := int((~rows.labels.any(axis=1)).sum())):
+        rows.notes.append(f"{unlabelled:,} of {len(rows):,} rows have no label.")
+    rows.notes[:] = dict.fromkeys(rows.notes)
+    return rows
+
+
+def block_digest(block: Block, base: Path) -> str:
+    """A hash of the block's settings and of every file that it reads."""
+    digest = hashlib.sha256(json.dumps(block.model_dump(mode="json", exclude_defaults=True)).encode())
+    sources = [source for _, source in block.sources()]
+    selection = Selection.parse(block.rows) if isinstance(block.rows, str) else None
+    if selection and selection.source:
+        sources.append(selection.source)
+    files = []
+    for path in dict.fromkeys(locate(source.file, base) for source in sources):
+        inside = list_files(path) if path.is_dir() else []
+        digest.update(json.dumps([file.as_posix() for file in inside]).encode())
+        files += [path / file for file in inside] or [path]
+    if any(not is_array_file(view.file) for views in block.features.values() for view in views):
+        parts = _open(block, selection, base)
+        for part in (parts[key] for key, _ in _views(block)):
+            if part.table and not part.path.is_dir() and (kind := raw_kind(part, None)):
+                part.index = np.arange(part.table.shape[0])
+                files += [item for item in raw_items(part, kind, part.index) if isinstance(item, Path)]
+    for path in files:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError:
+            digest.update(b"unreadable")
+    return digest.hexdigest()
+
+
+def read_classes(value: int | Sequence[str] | str, base: Path) -> ClassList:
+    """The classes that a count, a list of names, or a file with one name a line (or `file:column`) gives."""
+    if not isinstance(value, str) or value.isdecimal():
+        return ClassList.of(int(value) if isinstance(value, str) else value)
+    with located("classes"):
+        source = Source.model_validate(value or ".")
+        path = locate(source.file, base)
+        if path.is_dir():
+            raise HashfedError(
+                f"{path} is a folder. Give a count, a list of names, or a file with one name a line."
+            )
+        is_list = not source.part and path.suffix.lower() not in DATA_SUFFIXES
+        if is_list:
+            names = [line.strip() for line in read_lines(path) if line.strip() and not line.startswith("# ")]
+        else:
+            part = open_parts({"": source}, base, frozenset())[""]
+            part.index = np.arange(part.content.shape[0])
+            names = [name for name in part.texts() if name]
+        if names and names_a_label(names[0].rstrip(":")) and is_list:
+            raise HashfedError(
+                f"{path} starts with {names[0]!r}, which looks like a heading. Remove that line."
+            )
+    with located(str(source)):
+        return ClassList.of(names)

@@ -1,0 +1,1 @@
+"""Features from raw images, text and audio."""

@@ -1,0 +1,79 @@
+"""The rows of a block, once read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hashfed.data.formats.arrays import Matrix
+
+T = TypeVar("T")
+Spec = dict[str, Any]
+"""How one view was made, as JSON. Its "kind" is features, image, text, audio or (from a plug-in) file."""
+Extractors = dict[str, list[Spec | None]]
+Index = NDArray[np.int64]
+_CHUNK_VALUES = 2**22
+
+
+def take_rows(matrix: Matrix, rows: Index) -> Matrix:
+    """These rows, with NaN for each that is -1. Evenly spaced rows of a mapped file stay on disk."""
+    if (absent := rows < 0).any():
+        if sparse.issparse(matrix):
+            return sparse.vstack([matrix, np.full((1, matrix.shape[1]), np.nan)], format="csr")[rows]
+        return np.where(absent[:, None], np.nan, matrix[rows])
+    steps = np.unique(np.diff(rows))
+    return matrix[rows[0] : rows[-1] + 1 : steps[0]] if len(steps) == 1 and steps[0] > 0 else matrix[rows]
+
+
+def chunks(matrix: Matrix) -> Iterator[tuple[int, Matrix]]:
+    """Runs of rows that are small enough to copy, each after its first row's number."""
+    step = max(1, _CHUNK_VALUES // matrix.shape[1])
+    return ((start, matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
+
+
+def has_view(matrix: Matrix) -> NDArray[np.bool_]:
+    """False for each missing row. In a checked matrix, one NaN means a whole row of them."""
+    return np.asarray(~np.isnan(matrix[:, [0]].toarray()[:, 0] if sparse.issparse(matrix) else matrix[:, 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    ids: list[str]
+    features: dict[str, list[Matrix]]
+    labels: NDArray[np.bool_] | None = None
+    fields: dict[str, list[str]] = field(default_factory=dict)
+    titles: list[str] | None = None
+    links: list[str] | None = None
+    raw: dict[str, list[Path | str]] = field(default_factory=dict)
+    """For a modality of raw media, each row's file or text; empty text where it has none."""
+    extractors: Extractors = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def present(self, modality: str) -> NDArray[np.bool_]:
+        return np.asarray(np.any([has_view(view) for view in self.features[modality]], axis=0))
+
+    def take(self, numbers: Sequence[int] | NDArray[np.integer[Any]]) -> "Rows":
+        rows = np.arange(len(self))[np.asarray(numbers, np.int64)]
+
+        def some(values: list[T]) -> list[T]:
+            return [values[row] for row in rows.tolist()]
+
+        return replace(
+            self,
+            ids=some(self.ids),
+            features={
+                name: [take_rows(view, rows) for view in views] for name, views in self.features.items()
+            },
+            labels=None if self.labels is None else self.labels[rows],
+            fields={name: some(values) for name, values in self.fields.items()},
+            titles=None if self.titles is None else some(self.titles),
+            links=None if self.links is None else some(self.links),
+            raw={name: some(values) for name, values in self.raw.items()},
+        )
