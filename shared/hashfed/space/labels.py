@@ -19,6 +19,7 @@ Key = int | str
 
 MAX_CLASSES = 20_000
 MAX_NAME_LENGTH = 200
+_LISTS = (list, tuple, np.ndarray)
 _NAME = re.compile(rf"[^;\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
 
@@ -130,9 +131,12 @@ def _row_keys(row: Any) -> list[Key]:
 
 def _stacked(rows: list[Any]) -> NDArray[Any]:
     """Lists of one length as a matrix, with NaN in unlabelled rows. Anything else gives no matrix."""
-    width = max((len(row) for row in rows if isinstance(row, list | tuple | np.ndarray)), default=0)
+    widths = {len(row) for row in rows if isinstance(row, _LISTS)}
+    if len(widths) != 1:
+        return np.array([])
+    missing = [np.nan] * widths.pop()
     try:
-        return np.array([row if _row_keys(row) else [np.nan] * width for row in rows] if width else [])
+        return np.array([row if isinstance(row, _LISTS) or _row_keys(row) else missing for row in rows])
     except ValueError:
         return np.array([])
 

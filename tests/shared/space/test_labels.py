@@ -29,6 +29,7 @@ def test_every_form_of_the_same_labels_gives_the_same_matrix(rows):
 
 def test_missing_values_are_unlabelled():
     assert positions(["dog", None, "", float("nan"), pd.NA, []]) == [[2], [], [], [], [], []]
+    assert positions([[0, 1], []]) == [[0, 1], []]
     assert positions(np.array([[3.0], [np.nan]])) == [[2], []]
 
 
