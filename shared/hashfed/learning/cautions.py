@@ -14,7 +14,7 @@ def cautions(job: Job, report: TrainingReport) -> Iterator[str]:
     if report.score is not None and report.chance is not None:
         # Luck alone lifts the score of the best epoch by about this much.
         luck = 2 * np.sqrt(report.chance * (1 - report.chance) / counts.sum())
-        if report.score - report.chance < max(0.15 * min(report.chance, 1 - report.chance), luck):
+        if report.score - report.chance < max(0.25 * min(report.chance, 1 - report.chance), luck):
             yield (
                 f"The validation score, {report.score:.3f}, is near chance ({report.chance:.3f}), so "
                 "searches will be close to random. Check that labels and features are in the same row order, "

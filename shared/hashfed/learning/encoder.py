@@ -255,8 +255,8 @@ class Encoder:
 def graded_on_device(probabilities: torch.Tensor, space: CodeSpace) -> Codes:
     """What `space.encode` gives, worked out where the probabilities are."""
     q = torch.tensor(space.class_codes).to(probabilities)
-    signs = graded.graded_signs(graded.targets(probabilities, space.labels_per_item), q, torch)
-    return pack((signs > 0).cpu().numpy().astype(np.int8) * 2 - 1)
+    wanted = graded.targets(probabilities, space.labels_per_item, space.scoring == "hamming")
+    return pack(graded.graded_signs(wanted, q, torch).to(torch.int8).cpu().numpy())
 
 
 def _finite(values: torch.Tensor) -> torch.Tensor:

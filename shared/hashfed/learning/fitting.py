@@ -1,11 +1,13 @@
 """How an MHN is trained: on the paper's fixed schedule, or on one that validation rows choose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from hashfed.errors import HashfedError
@@ -15,12 +17,17 @@ from hashfed.learning.loop import Judge, Outcome, Plan, Trainer, outputs_of
 from hashfed.learning.matrices import present
 from hashfed.learning.mhn import HashingNetwork, Mhn, MhnModel
 from hashfed.learning.model import Job, Matrix, Rows
+from hashfed.learning.networks import FastNetwork
 from hashfed.learning.recipes import Recipe
 from hashfed.learning.report import TrainingReport
-from hashfed.learning.scaling import Moments, Scaling
+from hashfed.learning.scaling import Scaling
+from hashfed.learning.tuning import best_scaling, fast_plan, fast_width, prime
 from hashfed.learning.validation import Assessment, assess, brier, split
 
 _UNASSESSED = Assessment(None, None, {})
+_LEAST_VALIDATION = 10
+_BLIND_EPOCHS = 30
+"""Where too few rows can be spared to choose the length."""
 
 
 def fit_mhns(job: Job, recipe: Recipe, w: Tensor) -> tuple[MhnModel, TrainingReport]:
@@ -43,7 +50,7 @@ def fit_mhns(job: Job, recipe: Recipe, w: Tensor) -> tuple[MhnModel, TrainingRep
 class _Fitted:
     mhn: Mhn
     outcome: Outcome
-    assessment: Assessment
+    assessment: Assessment = _UNASSESSED
 
 
 class _Fit:
@@ -74,37 +81,42 @@ class _Fit:
         network = self._network(given.width or 4096)
         outcome = self._train(network, self._feed(scalings, self.rows), plan, 1.0)
         sample = self._feed(scalings, self.rows[:: 1 + len(self.rows) // 5000])
-        return _Fitted(Mhn(scalings, network, self._calibrate(network, sample)[0]), outcome, _UNASSESSED)
+        return _Fitted(Mhn(scalings, network, self._calibrate(network, sample)[0]), outcome)
 
     def _fast(self) -> _Fitted:
-        given = self.job.training
-        train, validation = split(self.labels, self.job.seed)
-        scalings = [Scaling.of(Moments.of(view, self.rows)) for view in self.views]
-        rate = given.learning_rate or 3e-3
-        plan = Plan(
-            epochs=given.epochs or 60,
-            batch_size=given.batch_size or 128,
-            rate=lambda elapsed: rate,
-            weight_decay=0.05,
-            average=0.2,
-        )
-        network = self._network(given.width or 256)
-        if not len(validation):
-            feed = self._feed(scalings, train)
-            outcome = self._train(network, feed, plan, 1.0)
-            return _Fitted(Mhn(scalings, network, self._calibrate(network, feed)[0]), outcome, _UNASSESSED)
-        check = self._feed(scalings, validation)
+        """Train while validation rows gain, and calibrate on them; then train that long on every row."""
+        job = self.job
+        train, check = split(self.labels, job.seed)
+        scalings = [best_scaling(view, self.labels, self.rows, job.multi_label) for view in self.views]
+        plan, network = fast_plan(len(train), job.training), self._fast_network()
+        if len(check) < _LEAST_VALIDATION:
+            feed = self._feed(scalings, self.rows)
+            outcome = self._train(
+                network, feed, replace(plan, epochs=job.training.epochs or _BLIND_EPOCHS), 1
+            )
+            return _Fitted(Mhn(scalings, network, self._calibrate(network, feed)[0]), outcome)
+        validation, truth = self._feed(scalings, check), self.labels[check]
 
-        def judge(candidate: nn.Module) -> float:
-            assert isinstance(candidate, HashingNetwork)
-            return brier(self._calibrate(candidate, check)[1].cpu().numpy(), self.labels[validation])
+        def error(candidate: nn.Module) -> float:
+            return brier(self._calibrate(cast(HashingNetwork, candidate), validation)[1], truth)
 
-        outcome = self._train(
-            network, self._feed(scalings, train), plan, 1.0, None if given.epochs else judge
+        # A large set spares so small a share that training again would gain nothing.
+        again = len(self.rows) < 8 * len(check)
+        share, judge = 0.5 if again else 1, None if job.training.epochs else error
+        outcome = self._train(network, self._feed(scalings, train), plan, share, judge)
+        calibration, probabilities = self._calibrate(network, validation)
+        if again:
+            network, plan = self._fast_network(), replace(plan, epochs=outcome.epochs)
+            outcome = self._train(network, self._feed(scalings, self.rows), plan, share)
+        return _Fitted(
+            Mhn(scalings, network, calibration), outcome, assess(probabilities, truth, job.classes)
         )
-        calibration, probabilities = self._calibrate(network, check)
-        assessment = assess(probabilities.cpu().numpy(), self.labels[validation], self.job.classes)
-        return _Fitted(Mhn(scalings, network, calibration), outcome, assessment)
+
+    def _fast_network(self) -> HashingNetwork:
+        network = self._network(fast_width(self.labels, self.job.training))
+        if isinstance(network.body, FastNetwork):
+            prime(network.body, self.labels, self.job.multi_label, scores_classes=not network.gives_g)
+        return network
 
     def _network(self, width: int) -> HashingNetwork:
         return HashingNetwork(self.recipe, [view.shape[1] for view in self.views], self.w, width)
@@ -122,7 +134,7 @@ class _Fit:
         return self.trainer.run(network, loss, feed, plan, share / len(self.job.features), judge)
 
     @torch.no_grad()
-    def _calibrate(self, network: HashingNetwork, feed: Feed) -> tuple[Calibration, Tensor]:
+    def _calibrate(self, network: HashingNetwork, feed: Feed) -> tuple[Calibration, NDArray[Any]]:
         scores = network.scores(outputs_of(network, feed))
         calibration = Calibration.fit(scores, self.labels[feed.rows], self.held, self.job.multi_label)
-        return calibration, calibration(scores)
+        return calibration, calibration(scores).cpu().numpy()

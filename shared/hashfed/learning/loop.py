@@ -19,7 +19,8 @@ from hashfed.storage import Arrays
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a network's outputs and the float labels (n, c) to one number."""
 Judge = Callable[[nn.Module], float]
-"""A network's error on validation rows."""
+"""A network's error on validation rows: finite, and not negative."""
+_LEAST_GAIN = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class Plan:
     """Above zero, the result is a running mean of the weights over about this last share of the steps."""
     patience: int = 5
     """With a judge: stop after this many epochs without gain, or half as many as led to the best."""
+    least: int = 1
+    """With a judge: the first epoch that it sees."""
 
 
 @dataclass
@@ -148,9 +151,9 @@ class Trainer:
             if judge and epoch - outcome.epochs >= max(plan.patience, outcome.epochs // 2):
                 break
             outcome.losses.append(self._epoch(run, loss, feed, epoch, share))
-            if judge is None:
+            if judge is None or epoch + 1 < min(plan.least, plan.epochs):
                 outcome.epochs = epoch + 1
-            elif (error := judge(run.result)) < outcome.error or not outcome.epochs:
+            elif (error := judge(run.result)) < outcome.error * (1 - _LEAST_GAIN):
                 outcome.epochs, outcome.error = epoch + 1, error
                 self._saved |= nest(kept, weights_of(run.result))
             if self._job.checkpoint.due():

@@ -1,6 +1,7 @@
 """The networks of an MHN. Each takes a list of scaled views of the same rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,32 @@ from torch.nn import functional
 from hashfed.errors import HashfedError
 
 _MOST_WEIGHTS = 2**29
+_MAPPED_WEIGHTS = 2**23
+"""From this size, 32 MB, the C library gives every tensor pages of its own."""
 
 
-class _InputLayer(nn.Module):
+class _KeptGradient(torch.autograd.Function):
+    """total + rows @ weights, with the weights' gradient written to the same memory at every step.
+
+    A CPU otherwise maps fresh pages for a large gradient each time, which takes as long as computing it.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor, rows: Tensor, weights: Tensor, memory: list[Tensor]) -> Tensor:
+        ctx.save_for_backward(rows, weights)
+        ctx.memory = memory
+        return torch.addmm(total, rows, weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weights = ctx.saved_tensors
+        if not ctx.memory:
+            ctx.memory.append(torch.empty_like(weights))
+        to_rows = gradient @ weights.T if ctx.needs_input_grad[1] else None
+        return gradient, to_rows, torch.mm(rows.t(), gradient, out=ctx.memory[0]), None
+
+
+class _Layer(nn.Module):
     """A linear layer on concatenated views, any of which may be sparse."""
 
     def __init__(self, columns: Sequence[int], width: int) -> None:
@@ -24,29 +48,42 @@ class _InputLayer(nn.Module):
         bound = sum(columns) ** -0.5
         self.weights = nn.ParameterList(torch.empty(n, width).uniform_(-bound, bound) for n in columns)
         self.bias = nn.Parameter(torch.empty(width).uniform_(-bound, bound))
+        self._memory: list[list[Tensor]] = [[] for _ in columns]
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         total: Tensor = self.bias
-        for view, weights in zip(views, self.weights.parameters(), strict=True):
-            total = torch.addmm(total, view, weights)
+        for number, (view, memory) in enumerate(zip(views, self._memory, strict=True)):
+            weights = self.weights[number]
+            if self.training and weights.is_cpu and weights.numel() >= _MAPPED_WEIGHTS:
+                total = _KeptGradient.apply(total, view, weights, memory)  # type: ignore[no-untyped-call]
+            else:
+                memory.clear()
+                total = torch.addmm(total, view, weights)
         return total
 
 
 class FastNetwork(nn.Module):
     """Two small hidden layers with dropout."""
 
-    def __init__(self, columns: Sequence[int], outputs: int, width: int = 256, dropout: float = 0.3) -> None:
+    def __init__(self, columns: Sequence[int], outputs: int, width: int = 192, dropout: float = 0.4) -> None:
         super().__init__()
-        self.first = _InputLayer(columns, width)
-        self.second = nn.Linear(width, width)
+        self.first = _Layer(columns, width)
+        self.second = _Layer([width], width)
         self.last = nn.Linear(width, outputs)
         self.dropout = dropout
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
-        hidden = functional.dropout(self.first(views).relu_(), self.dropout, self.training)
-        hidden = functional.dropout(self.second(hidden).relu_(), self.dropout, self.training)
-        outputs: Tensor = self.last(hidden)
+        outputs: Tensor = self.last(self._activate(self.second([self._activate(self.first(views))])))
         return outputs
+
+    def _activate(self, hidden: Tensor) -> Tensor:
+        if not self.training:
+            return hidden.relu_()
+        # One random byte a unit: torch's dropout draws a number for each, which would be 40% of a step.
+        draws = hidden.new_empty(len(hidden), -(-hidden.shape[1] // 8), dtype=torch.int64)
+        units = draws.random_(-(2**63), None).view(torch.uint8)[:, : hidden.shape[1]]
+        dropped = round(256 * self.dropout)
+        return hidden.relu_() * units.to(hidden.dtype).ge_(dropped).mul_(256 / (256 - dropped))
 
 
 class PaperNetwork(nn.Module):
@@ -54,12 +91,12 @@ class PaperNetwork(nn.Module):
 
     def __init__(self, columns: Sequence[int], outputs: int, width: int = 4096) -> None:
         super().__init__()
-        self.first = _InputLayer(columns, width)
-        self.second = nn.Linear(width, width)
+        self.first = _Layer(columns, width)
+        self.second = _Layer([width], width)
         self.last = nn.Linear(width, outputs)
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
-        return functional.normalize(self.last(self.second(self.first(views).relu_()).relu_()).float())
+        return functional.normalize(self.last(self.second([self.first(views).relu_()]).relu_()).float())
 
 
 class OwnNetwork(nn.Module):

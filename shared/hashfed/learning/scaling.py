@@ -16,6 +16,7 @@ NARROW = 512
 _SAMPLE_ROWS = 50_000
 _SPARSE_DENSITY = 0.15
 _SPARSE_COLUMNS = 100
+_SIZE = 8.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Scaling:
     mean: NDArray[np.float64] | None = None
     """None for a view that is mostly zero: it stays sparse, and its rows get one length."""
     whitening: NDArray[np.float32] | None = None
-    size: NDArray[np.float64] = field(default_factory=lambda: np.array(8.0))
+    size: NDArray[np.float64] = field(default_factory=lambda: np.array(_SIZE))
     """Where dense values are clipped, and the length of sparse rows. Infinity leaves both alone."""
 
     @classmethod
@@ -94,12 +95,23 @@ class Scaling:
         when_set = (moments.variance + moments.mean**2) / share
         spread = np.sqrt(moments.variance + 0.05 * (1 - share) * when_set)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
+        # Half-whitening, by the correlations to the power -1/4, evens out directions without raising noise.
         if not whiten or moments.covariance is None or not scale.any():
             return cls(moments.root, scale, moments.mean)
         values, vectors = np.linalg.eigh(moments.covariance * np.outer(scale, scale))
         gains = (values.clip(0) + 0.01) ** -0.25
         gains /= np.sqrt(np.mean(values * gains**2))
         return cls(moments.root, scale, moments.mean, ((vectors * gains) @ vectors.T).astype(np.float32))
+
+    @classmethod
+    def alike(cls, moments: Moments) -> "Scaling":
+        """One scale for all columns, for views such as histograms in which a column's spread is its worth."""
+        if _mostly_zero(moments.nonzero):
+            return cls.of(moments)
+        varies = moments.variance > 1e-60
+        scale = varies / np.sqrt(max(moments.variance.mean(), 1e-60))
+        widest = np.max(np.sqrt(moments.variance) * scale)
+        return cls(moments.root, scale, moments.mean, size=np.array(_SIZE * widest))
 
     def apply(self, chunk: Matrix) -> Matrix:
         """Scaled float32 rows, sparse where the view is mostly zero. Missing rows become zeros."""

@@ -1,0 +1,78 @@
+"""The choices that the `fast` recipe makes for itself, from the size of the data and a quick probe."""
+
+import math
+
+import numpy as np
+import torch
+
+from hashfed.learning.calibration import Calibration
+from hashfed.learning.loop import Plan
+from hashfed.learning.matrices import present
+from hashfed.learning.model import Labels, Matrix, Rows
+from hashfed.learning.networks import FastNetwork
+from hashfed.learning.scaling import Moments, Scaling
+from hashfed.learning.settings import Training
+from hashfed.learning.validation import brier
+
+_WARM_UP_STEPS = 10
+_PROBE_ROWS = 800
+_PROBE_VALUES = 2**23
+_PROBE_RIDGE = 0.3
+
+
+def best_scaling(view: Matrix, labels: Labels, rows: Rows, multi_label: bool) -> Scaling:
+    """Whichever scaling lets a kernel probe best predict the labels of a sample of the labelled `rows`."""
+    rooted = Moments.of(view, rows)
+    ways = [Scaling.of(rooted, whiten=True)]
+    rows = rows[present(view)[rows]]
+    size = min(_PROBE_ROWS, _PROBE_VALUES // view.shape[1], len(rows))
+    if ways[0].mean is None or size < 2:
+        return ways[0]
+    ways.append(Scaling.alike(rooted))
+    if rooted.root.any():
+        ways.append(Scaling.of(Moments.of(view, rows, roots=False), whiten=True))
+    rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    sample, truth = view[rows], labels[rows][:, labels[rows].any(axis=0)]
+    return min(ways, key=lambda way: _probe(torch.from_numpy(way.apply(sample)), truth, multi_label))
+
+
+def _probe(rows: torch.Tensor, labels: Labels, multi_label: bool) -> float:
+    """The leave-one-out Brier score of Gaussian kernel ridge regression, which has a closed form."""
+    distances = torch.cdist(rows, rows).square()
+    kernel = (-distances / distances.mean().clamp(min=1e-12)).exp() + _PROBE_RIDGE * torch.eye(len(rows))
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+    targets = torch.from_numpy(labels - labels.mean(axis=0)).float()
+    scores = targets - inverse @ targets / inverse.diag()[:, None]
+    calibration = Calibration.fit(scores, labels, labels.any(axis=0), multi_label)
+    return brier(calibration(scores).numpy(), labels)
+
+
+def fast_width(labels: Labels, given: Training) -> int:
+    needed = max(len(labels) ** 0.5 / 2, 2 * labels.shape[1])
+    return given.width or min(512, max(192, 32 * int(needed // 32)))
+
+
+def prime(network: FastNetwork, labels: Labels, multi_label: bool, scores_classes: bool = True) -> None:
+    """Fit a new network's dropout to the count of rows, and its first class scores to the classes' shares."""
+    rows = labels.any(axis=1).sum()
+    network.dropout = float(0.45 * min(1, 4000 / rows) ** 0.35)
+    if scores_classes:
+        shares = torch.from_numpy((labels.sum(axis=0) + 0.5) / (rows + 1))
+        with torch.no_grad():
+            network.last.bias.copy_(shares.logit() if multi_label else shares.log())
+
+
+def fast_plan(rows: int, given: Training) -> Plan:
+    """Batches grow and epochs shrink as the rows grow."""
+    batch_size = given.batch_size or min(max(16, rows // 8), max(128, rows // 256), 1024)
+    steps, rate = math.ceil(rows / batch_size), given.learning_rate or 0.003
+    return Plan(
+        epochs=given.epochs or min(60, max(4, 3_000_000 // rows)),
+        batch_size=batch_size,
+        rate=lambda elapsed: rate * min(1, elapsed * steps / _WARM_UP_STEPS),
+        # Weights fade over about 60 epochs, however many steps that is.
+        weight_decay=min(0.3, 1 / (60 * steps * rate)),
+        average=0.25,
+        patience=6,
+        least=math.ceil(40 / steps),
+    )
