@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from hashfed.errors import HashfedError
     from hashfed.learning.cmtm import CMTM
     from hashfed.learning.encoder import Encoder
+    from hashfed.learning.recipes import Recipe
     from hashfed.learning.settings import Training
     from hashfed.metrics import evaluate
     from hashfed.search.index import Index
     from hashfed.space.codespace import CodeSpace
 
-__all__ = ["CMTM", "CodeSpace", "Encoder", "HashfedError", "Index", "Training", "evaluate"]
+__all__ = ["CMTM", "CodeSpace", "Encoder", "HashfedError", "Index", "Recipe", "Training", "evaluate"]
 
 # Flower reads these when it is first imported. Nothing in hashfed calls home.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
@@ -28,6 +29,7 @@ _HOMES = {
     "Encoder": "learning.encoder",
     "HashfedError": "errors",
     "Index": "search.index",
+    "Recipe": "learning.recipes",
     "Training": "learning.settings",
     "evaluate": "metrics",
 }

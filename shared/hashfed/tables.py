@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 Cell = str | int | float | None
 
@@ -12,6 +13,11 @@ Cell = str | int | float | None
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that other people's words cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def moment(seconds: float | None) -> str:
+    """A Unix time in this machine's time zone."""
+    return "" if seconds is None else datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")
 
 
 def _shown(cell: Cell) -> str:

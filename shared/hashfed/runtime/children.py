@@ -36,6 +36,10 @@ class Child:
         )
         self._descendants: set[psutil.Process] = set()
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def poll(self) -> int | None:
         """The exit status, once there is one. Until then, notes descendants that `stop` must find."""
         status = self._process.poll()

@@ -63,6 +63,11 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def execute(self, statement: str, values: tuple[object, ...]) -> None:
+        """One statement as a transaction of its own, at the least cost."""
+        with self._engine.connect() as connection:
+            connection.exec_driver_sql(statement, values)
+
     def close(self) -> None:
         self._engine.dispose()
 

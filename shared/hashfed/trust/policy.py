@@ -12,7 +12,7 @@ class Doorkeeper:
         self._owner = owner
         self._spent: dict[str, tuple[float, float]] = {}
 
-    def refusal(self, policy: pb.Policy, asker: str, queries: int) -> "pb.Gap.ValueType":
+    def refusal(self, policy: pb.Policy, asker: str, queries: float) -> "pb.Gap.ValueType":
         """Why `asker` may not put `queries` queries, or GAP_NONE after charging it for them."""
         if asker == self._owner:
             return pb.GAP_NONE

@@ -60,5 +60,6 @@ class Letter:
         record = ConfigRecord({"body": self.body, "payload": self.payload, "protocol": self.protocol})
         return RecordDict({_RECORD: record})
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return len(self.body) + len(self.payload)

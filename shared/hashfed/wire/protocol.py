@@ -35,15 +35,21 @@ GRPC_OPTIONS = (
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,63}")
 
 
-def check_version(owners: int, *, coordinators: int = VERSION) -> None:
-    """Refuse a pair of versions that cannot work together. One of the two is always this side's."""
-    if OLDEST_VERSION <= min(owners, coordinators) and max(owners, coordinators) <= VERSION:
-        return
-    older = "owner" if owners < coordinators else "coordinator"
-    raise HashfedError(
-        f"The owner speaks protocol {owners} and the coordinator speaks protocol {coordinators}. "
-        f"Upgrade hashfed on the {older}'s side."
-    )
+class VersionError(HashfedError):
+    """The two sides speak versions of the protocol that cannot work together."""
+
+
+def check_version(*, owner: object = VERSION, coordinator: object = VERSION) -> None:
+    """Give the version that the other side stated, as it came."""
+    if not all(re.fullmatch(r"[0-9]{1,6}", str(version)) for version in (owner, coordinator)):
+        raise VersionError(f"The protocol version must be a number. This side speaks {VERSION}.")
+    owners, coordinators = int(str(owner)), int(str(coordinator))
+    # A coordinator serves every owner from OLDEST_VERSION to its own, and is the one to say so.
+    if not OLDEST_VERSION <= owners <= coordinators:
+        raise VersionError(
+            f"The owner speaks protocol {owners} and the coordinator speaks protocol {coordinators}. "
+            f"Upgrade hashfed on the {'owner' if owners < coordinators else 'coordinator'}'s side."
+        )
 
 
 def check_name(name: str, kind: str) -> None:

@@ -1,0 +1,215 @@
+"""What the broker does for an identified owner, whatever carries the call."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+from hashfed.errors import HashfedError, did_you_mean
+from hashfed.runtime.logs import Once
+from hashfed.trust import certificates
+from hashfed.trust.policy import Doorkeeper
+from hashfed.wire import broker_pb2 as pb
+from hashfed.wire.protocol import DEFAULT_DEADLINE_SECONDS, MAX_PREVIEW_BYTES, check_item
+from hashfed_server.broker.published import Published
+from hashfed_server.broker.searches import Search, Share
+from hashfed_server.broker.streams import Stream
+from hashfed_server.broker.vitals import Holding, Vitals
+from hashfed_server.folder import CoordinatorFolder
+from hashfed_server.store.roster import NotAdmittedError, Owner, RosterView, admitted
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 0.2
+_TICKS_A_REPORT = 5
+# A search of up to this many hits takes less time than handing it to a thread is worth.
+_QUICK_HITS = 200
+_REFUSALS = {pb.GAP_FORBIDDEN: "its policy", pb.GAP_RATE_LIMITED: "its rate limit"}
+
+
+class Broker:
+    def __init__(self, folder: CoordinatorFolder) -> None:
+        self.audit = folder.audit
+        self.vitals = Vitals(folder.state)
+        self._folder = folder
+        self._roster = RosterView(folder.roster)
+        self._published = Published(folder.codes, self._roster.space)
+        self._streams: dict[str, Stream] = {}
+        self._doorkeepers: dict[str, Doorkeeper] = {}
+
+    def identify(self, public_key: bytes) -> Owner:
+        self._refresh()
+        return admitted(self._roster.by_key.get(public_key))
+
+    async def search(self, caller: Owner, message: pb.SearchRequest) -> pb.SearchResponse:
+        started = time.perf_counter()
+        search = Search.parse(message, self._roster.space)
+        queries = len(search.request)
+        gaps: dict[str, pb.Gap.ValueType] = {}
+        asked, local = {}, {}
+        for owner in self._targets(caller.name, message):
+            terms, catalog = self._published.terms.get(owner), self._published.catalogs.get(owner)
+            if terms and terms.hold:
+                question = pb.Question(asker=caller.name, search=search.held())
+                asked[owner] = asyncio.create_task(self._ask(owner, question, search.deadline))
+            elif terms is None or catalog is None:
+                gaps[owner] = pb.GAP_NOT_READY
+            elif refusal := self._doorkeeper(owner).refusal(terms.policy, caller.name, queries):
+                gaps[owner] = refusal
+            else:
+                local[owner] = catalog, self._doorkeeper(owner).max_k(terms.policy, caller.name)
+
+        async def work(job: Callable[[], T]) -> T:
+            return job() if queries * message.k <= _QUICK_HITS else await asyncio.to_thread(job)
+
+        def search_published() -> dict[str, Share]:
+            return {
+                owner: Share(catalog.search(search.request_within(max_k)), max_k)
+                for owner, (catalog, max_k) in local.items()
+            }
+
+        shares = await work(search_published)
+        answers = {owner: await task for owner, task in asked.items()}
+
+        def finish() -> pb.SearchResponse:
+            for owner, answer in answers.items():
+                if answer.refusal:
+                    gaps[owner] = answer.refusal if answer.refusal in pb.Gap.values() else pb.GAP_MALFORMED
+                    continue
+                try:
+                    shares[owner] = search.share_in(owner, answer)
+                except HashfedError:
+                    gaps[owner] = pb.GAP_MALFORMED
+                    self.audit.note("refusal", owner, "a malformed answer was dropped")
+            return search.respond(shares, gaps)
+
+        response = await work(finish)
+        self.audit.note("search", caller.name, " ".join(sorted({*local, *asked})), queries)
+        for owner, gap in gaps.items():
+            if gap in _REFUSALS:
+                self.audit.note(
+                    "refusal", caller.name, f"{owner} refused a search under {_REFUSALS[gap]}", queries
+                )
+        self.vitals.searched(queries, time.perf_counter() - started, partial=bool(gaps))
+        return response
+
+    async def sync(self, caller: Owner, request: pb.SyncRequest) -> pb.SyncResponse:
+        outcome = await asyncio.to_thread(self._published.upload, caller.name, request)
+        if outcome.applied and request.changes:
+            self.audit.note("upload", caller.name, "changes to its items", len(request.changes))
+            self.vitals.changes.inc(len(request.changes))
+        if outcome.swapped:
+            self.audit.note(
+                "upload", caller.name, "holds its codes" if request.terms.hold else "a new edition is live"
+            )
+        return pb.SyncResponse(last=outcome.last, live=outcome.live)
+
+    async def attach(self, caller: Owner, answers: AsyncIterator[pb.Answer]) -> AsyncIterator[pb.Question]:
+        if earlier := self._streams.get(caller.name):
+            earlier.close()
+        stream = self._streams[caller.name] = Stream(caller.public_key)
+        listening = asyncio.create_task(stream.listen(answers))
+        try:
+            async for question in stream.questions():
+                yield question
+        finally:
+            listening.cancel()
+            stream.close()
+            if self._streams.get(caller.name) is stream:
+                del self._streams[caller.name]
+
+    async def preview(self, caller: Owner, request: pb.PreviewRequest) -> pb.PreviewResponse:
+        self._check_member(request.owner)
+        check_item(request.id, {})
+        terms = self._published.terms.get(request.owner)
+        if not (terms and terms.previews):
+            return pb.PreviewResponse()
+        self.audit.note("preview", caller.name, request.owner)
+        question = pb.Question(asker=caller.name, preview=request)
+        answer = await self._ask(request.owner, question, DEFAULT_DEADLINE_SECONDS)
+        if answer.preview.ByteSize() > MAX_PREVIEW_BYTES:
+            return pb.PreviewResponse(gap=pb.GAP_MALFORMED)
+        return pb.PreviewResponse(gap=answer.refusal) if answer.refusal else answer.preview
+
+    async def members(self, caller: Owner, request: pb.MembersRequest) -> pb.MembersResponse:
+        """An owner whose policy shuts the caller out is listed without its counts."""
+        response = pb.MembersResponse()
+        for name in self._roster.members:
+            terms, holding = self._published.terms.get(name, pb.Terms()), self._holding(name)
+            shut_out = self._doorkeeper(name).refusal(terms.policy, caller.name, 0)
+            response.members.add(
+                name=name,
+                counts=None if shut_out else holding.counts,
+                hold=terms.hold,
+                online=holding.online,
+                previews=terms.previews,
+            )
+        return response
+
+    async def renew(self, caller: Owner, request: pb.RenewRequest) -> pb.RenewResponse:
+        days = self._folder.settings.certificate_days
+        key = certificates.public_from_pem(caller.public_key)
+        certificate = self._folder.authority.certify_owner(caller.name, key, days)
+        await asyncio.to_thread(self._folder.roster.renew, caller, certificate)
+        return pb.RenewResponse(certificate=certificates.to_pem(certificate))
+
+    async def keep_house(self) -> None:
+        """Follow the roster, and write the audit log and the vitals, until cancelled."""
+        trouble = Once()
+        while True:
+            try:
+                await asyncio.to_thread(
+                    self._report, {name: self._holding(name) for name in self._roster.members}
+                )
+                self._refresh(force=True)
+                for gone in self._published.terms.keys() - self._roster.members.keys():
+                    await asyncio.to_thread(self._published.forget, gone)
+                trouble.clear()
+            except HashfedError as error:
+                trouble.warn(str(error))
+            for _ in range(_TICKS_A_REPORT):
+                await asyncio.sleep(_TICK_SECONDS)
+                self._refresh()
+
+    def _report(self, holdings: dict[str, Holding]) -> None:
+        self.audit.flush()
+        self.vitals.write(holdings)
+
+    def _refresh(self, *, force: bool = False) -> None:
+        if not self._roster.refresh(force=force):
+            return
+        self._published.set_space(self._roster.space)
+        for stream in self._streams.values():
+            try:
+                admitted(self._roster.by_key.get(stream.public_key))
+            except NotAdmittedError as reason:
+                stream.close(reason)
+
+    def _holding(self, owner: str) -> Holding:
+        terms, stream = self._published.terms.get(owner, pb.Terms()), self._streams.get(owner)
+        catalog = self._published.catalogs.get(owner)
+        counts = (stream.counts if stream else {}) if terms.hold else (catalog.counts() if catalog else {})
+        return Holding(counts=counts, online=stream is not None)
+
+    def _targets(self, asker: str, message: pb.SearchRequest) -> list[str]:
+        for owner in message.owners:
+            self._check_member(owner)
+        named = list(dict.fromkeys(message.owners))
+        return named or [owner for owner in self._roster.members if owner != asker or message.include_own]
+
+    def _check_member(self, owner: str) -> None:
+        if owner not in self._roster.members:
+            hint = (
+                did_you_mean(owner[:80], self._roster.members)
+                or f" Choose from {', '.join(self._roster.members)}."
+            )
+            raise HashfedError(f"No owner in this federation is named {owner[:80]!r}.{hint}")
+
+    def _doorkeeper(self, owner: str) -> Doorkeeper:
+        if owner not in self._doorkeepers:
+            self._doorkeepers[owner] = Doorkeeper(owner)
+        return self._doorkeepers[owner]
+
+    async def _ask(self, owner: str, question: pb.Question, seconds: float) -> pb.Answer:
+        stream = self._streams.get(owner)
+        return await stream.ask(question, seconds) if stream else pb.Answer(refusal=pb.GAP_OFFLINE)

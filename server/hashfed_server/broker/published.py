@@ -1,0 +1,76 @@
+"""Owners' terms and published codes, in memory for searching and on disk for restarts."""
+
+import threading
+from collections import defaultdict
+
+from hashfed.errors import HashfedError
+from hashfed.search.catalog import Catalog
+from hashfed.space.codespace import CodeSpace
+from hashfed.wire import broker_pb2 as pb
+from hashfed.wire.changes import Change, apply_changes, classes_of, fields_text, received_classes
+from hashfed.wire.protocol import MAX_CHANGES, MAX_MODALITIES, check_name
+from hashfed_server.store.codes import CodeStore, Outcome
+
+
+class Published:
+    """`upload` and `forget` wait for the disk, so they belong in a worker thread."""
+
+    def __init__(self, store: CodeStore, space: CodeSpace) -> None:
+        self._store = store
+        self._space = space
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.terms = store.terms()
+        self.catalogs = {owner: self._load(owner) for owner in store.live_owners()}
+
+    def set_space(self, space: CodeSpace) -> None:
+        if space is not self._space:
+            self._space = space
+            for catalog in list(self.catalogs.values()):
+                catalog.set_space(space)
+
+    def upload(self, owner: str, request: pb.SyncRequest) -> Outcome:
+        """The outcome is durable, and shows in the next search."""
+        changes = self._checked(owner, request)
+        with self._locks[owner]:
+            outcome = self._store.upload(owner, request, changes)
+            self.terms[owner] = request.terms
+            if outcome.swapped:
+                self.catalogs[owner] = self._load(owner)
+                self.catalogs[owner].set_space(self._space)
+            elif outcome.applied and outcome.live:
+                apply_changes(self.catalogs[owner], changes)
+        return outcome
+
+    def forget(self, owner: str) -> None:
+        with self._locks[owner]:
+            self.terms.pop(owner, None)
+            self.catalogs.pop(owner, None)
+            self._store.forget(owner)
+
+    def _load(self, owner: str) -> Catalog:
+        catalog = Catalog(owner, self._space)
+        for batch in self._store.live_items(owner):
+            apply_changes(catalog, batch)
+        return catalog
+
+    def _checked(self, owner: str, request: pb.SyncRequest) -> list[Change]:
+        check_name(request.edition, "an edition")
+        if len(request.changes) > MAX_CHANGES:
+            raise HashfedError(
+                f"An upload has {len(request.changes):,} changes. Send at most {MAX_CHANGES:,}."
+            )
+        if not request.after + len(request.changes) <= request.last < 2**63:
+            raise HashfedError("An upload's `last` must pass `after` by at least its number of changes.")
+        if request.terms.space:
+            classes_of(self._space, request.terms.space)
+        counts = received_classes(self._space, request.spaces, request.changes)
+        latest = {
+            (item.modality, item.id): Change(
+                item.modality, item.id, item.code, count, fields_text(item.fields)
+            )
+            for item, count in zip(request.changes, counts, strict=True)
+        }
+        present = self.catalogs[owner].counts() if owner in self.catalogs else {}
+        if len({modality for modality, _ in latest} | set(present)) > MAX_MODALITIES:
+            raise HashfedError(f"An owner may have at most {MAX_MODALITIES} modalities.")
+        return list(latest.values())

@@ -1,0 +1,121 @@
+"""The broker as a gRPC service with mutual TLS, in a process of its own."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NoReturn
+
+import grpc
+from cryptography import x509
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.children import run_as_child
+from hashfed.runtime.database import StorageError
+from hashfed.runtime.logs import log
+from hashfed.trust import certificates
+from hashfed.trust.invites import address
+from hashfed.wire import broker_pb2 as pb
+from hashfed.wire import broker_pb2_grpc
+from hashfed.wire.protocol import GRPC_OPTIONS, VERSION_HEADER, VersionError, check_version
+from hashfed_server.broker.core import Broker
+from hashfed_server.folder import CoordinatorFolder
+from hashfed_server.store.roster import NotAdmittedError, Owner
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+_SERVICE = pb.DESCRIPTOR.services_by_name["Broker"].full_name
+
+
+@lru_cache(maxsize=4096)
+def _holder(pem: bytes) -> tuple[str, bytes]:
+    """The name and key in a certificate, which TLS has already checked against the authority."""
+    certificate = x509.load_pem_x509_certificate(pem)
+    return certificates.name_of(certificate), certificates.public_pem(certificate)
+
+
+def _peer(context: Context) -> tuple[str, bytes]:
+    return _holder(next(iter(context.auth_context()["x509_pem_cert"])))
+
+
+class _Servicer:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self.Search = self._unary(broker.search)
+        self.Sync = self._unary(broker.sync)
+        self.Preview = self._unary(broker.preview)
+        self.Members = self._unary(broker.members)
+        self.Renew = self._unary(broker.renew)
+
+    async def Attach(self, answers: AsyncIterator[pb.Answer], context: Context) -> AsyncIterator[pb.Question]:
+        try:
+            async for question in self._broker.attach(self._caller(context), answers):
+                yield question
+        except HashfedError as error:
+            await self._refuse(error, context)
+
+    def _unary(
+        self, method: Callable[[Owner, Any], Awaitable[Any]]
+    ) -> Callable[[Any, Context], Awaitable[Any]]:
+        async def handle(request: Any, context: Context) -> Any:
+            try:
+                return await method(self._caller(context), request)
+            except HashfedError as error:
+                await self._refuse(error, context)
+
+        return handle
+
+    def _caller(self, context: Context) -> Owner:
+        for key, value in context.invocation_metadata() or ():
+            if key == VERSION_HEADER:
+                check_version(owner=value)
+        return self._broker.identify(_peer(context)[1])
+
+    async def _refuse(self, error: HashfedError, context: Context) -> NoReturn:
+        reason = audited = str(error)
+        if isinstance(error, NotAdmittedError):
+            code = grpc.StatusCode.PERMISSION_DENIED
+        elif isinstance(error, VersionError):
+            code = grpc.StatusCode.FAILED_PRECONDITION
+        elif isinstance(error, StorageError):
+            log.error("%s", error)
+            code = grpc.StatusCode.RESOURCE_EXHAUSTED
+            reason = audited = "The coordinator cannot write to its disk. Tell its operator."
+        else:
+            # The reason may quote the request, which does not belong in the audit log.
+            code, audited = grpc.StatusCode.INVALID_ARGUMENT, "an invalid request to the broker"
+        self._broker.audit.note("refusal", _peer(context)[0], audited)
+        self._broker.vitals.refusals.inc()
+        await context.abort(code, reason[:2000])
+
+
+async def serve(folder: CoordinatorFolder) -> None:
+    broker = Broker(folder)
+    server = grpc.aio.server(options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
+    servicer: Any = _Servicer(broker)
+    broker_pb2_grpc.add_BrokerServicer_to_server(servicer, server)
+    checks = health.aio.HealthServicer()
+    await checks.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    credentials = grpc.ssl_server_credentials(
+        [(folder.server_key_file.read_bytes(), folder.server_certificate_file.read_bytes())],
+        root_certificates=folder.authority_file.read_bytes(),
+        require_client_auth=True,
+    )
+    where = address(folder.settings.interface, folder.settings.broker_port)
+    try:
+        server.add_secure_port(where, credentials)
+    except RuntimeError as error:
+        raise HashfedError(
+            f"The broker cannot listen on {where}. Change broker_port in coordinator.yaml."
+        ) from error
+    await server.start()
+    await broker.keep_house()
+
+
+if __name__ == "__main__":
+    run_as_child(lambda: asyncio.run(serve(CoordinatorFolder(Path(sys.argv[1])))))

@@ -1,0 +1,9 @@
+"""`hashfed coordinator`. Heavy imports wait until a command runs, to keep help quick."""
+
+import typer
+
+from hashfed_server.commands import classes, federation
+
+app = typer.Typer(help="Build the code space, admit owners and run the broker.")
+app.add_typer(federation.app)
+app.add_typer(classes.app, name="classes")

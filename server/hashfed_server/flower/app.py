@@ -1,0 +1,63 @@
+"""The ServerApp. One thread for each owner sends W and follows progress, so none waits for another."""
+
+import threading
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.logs import Once
+from hashfed.wire.flower import SPACE, STATUS, Letter, Status
+from hashfed.wire.protocol import check_version
+from hashfed_server.flower.post import Post
+from hashfed_server.folder import CoordinatorFolder
+
+_TICK_SECONDS = 0.5
+_BUSY_SECONDS = 2.0
+_RESTING_SECONDS = 30.0
+
+app = ServerApp()
+
+
+@app.main()
+def _main(grid: Grid, context: Context) -> None:
+    coordinate(grid, CoordinatorFolder(Path(str(context.run_config["folder"]))), threading.Event())
+
+
+def coordinate(grid: Grid, folder: CoordinatorFolder, stop: threading.Event) -> None:
+    post = Post(grid, folder.roster, stop)
+    followers: dict[str, threading.Thread] = {}
+    while not stop.is_set():
+        post.refresh()
+        for owner in post.online:
+            if owner not in followers or not followers[owner].is_alive():
+                followers[owner] = threading.Thread(target=_follow, args=(post, folder, owner), daemon=True)
+                followers[owner].start()
+        stop.wait(_TICK_SECONDS)
+
+
+def _follow(post: Post, folder: CoordinatorFolder, owner: str) -> None:
+    """Keep one owner on the latest revision, and its status in the store, while it is online."""
+    status, trouble = Status(), Once()
+    while owner in post.online and not post.stop.is_set():
+        space = post.roster.space
+        if status.space == space.fingerprint:
+            reply = post.ask(owner, STATUS, Letter())
+        else:
+            reply = post.ask(owner, SPACE, Letter(payload=space.to_bytes()))
+        pause = _BUSY_SECONDS
+        if reply is not None:
+            try:
+                check_version(owner=reply.protocol)
+                status = reply.read(Status)
+                folder.roster.note_status(owner, status.model_dump_json())
+                pause = _BUSY_SECONDS if status.state in ("waiting", "training") else _RESTING_SECONDS
+            except (HashfedError, ValueError) as error:
+                trouble.warn(
+                    f"{owner}: {error if isinstance(error, HashfedError) else 'a malformed status.'}"
+                )
+                pause = _RESTING_SECONDS
+        for _ in range(round(pause / _TICK_SECONDS)):
+            if post.stop.wait(_TICK_SECONDS) or post.roster.space is not space or owner not in post.online:
+                break

@@ -1,0 +1,59 @@
+"""Letters to owners and their replies, over Flower's grid. Any number of threads may ask at once."""
+
+import threading
+import time
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from hashfed.wire.flower import Letter
+from hashfed_server.store.roster import Roster, RosterView
+
+_FIRST_PATIENCE_SECONDS = 15.0
+_MOST_PATIENCE_SECONDS = 600.0
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2.0
+
+
+class Post:
+    def __init__(self, grid: Grid, roster: Roster, stop: threading.Event) -> None:
+        self.stop = stop
+        self.roster = RosterView(roster)
+        self.online: dict[str, int] = {}
+        """The node id of each admitted owner that Flower has heard from lately."""
+        self._grid = grid
+        self._patience: dict[str, float] = {}
+
+    def refresh(self) -> None:
+        self.roster.refresh()
+        nodes = {node.public_key: node.node_id for node in self._grid.get_nodes()}
+        members = self.roster.members.values()
+        self.online = {owner.name: nodes[owner.public_key] for owner in members if owner.public_key in nodes}
+
+    def ask(self, owner: str, kind: str, letter: Letter) -> Letter | None:
+        """The owner's reply, or None where there is none to use. Asking again is always safe.
+
+        Flower never delivers a message twice, so one that an owner took just before it died is lost.
+        The wait doubles after each silence, so that a slow owner is heard in the end.
+        """
+        if (node := self.online.get(owner)) is None:
+            return None
+        patience = self._patience.pop(owner, _FIRST_PATIENCE_SECONDS)
+        started = time.monotonic()
+        message = Message(letter.content(), node, kind, ttl=_MOST_PATIENCE_SECONDS)
+        # One id a call: a reply can name any sender, so it is credited to the node that was asked.
+        ids = [message_id for message_id in self._grid.push_messages([message]) if message_id]
+        while ids and self.online.get(owner) == node:
+            waited = time.monotonic() - started
+            if waited > patience:
+                self._patience[owner] = min(2 * patience, _MOST_PATIENCE_SECONDS)
+                break
+            if self.stop.wait(min(_FIRST_PAUSE_SECONDS + waited / 2, _LONGEST_PAUSE_SECONDS)):
+                break
+            try:
+                for reply in self._grid.pull_messages(ids):
+                    return None if reply.has_error() else Letter.inside(reply)
+            except Exception:
+                # Flower raises whatever its parser meets in a malformed reply.
+                break
+        return None

@@ -1,0 +1,123 @@
+"""A coordinator's folder: `coordinator.yaml`, and the state that hashfed keeps beside it."""
+
+import secrets
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+import yaml
+from cryptography import x509
+
+from hashfed.config.loading import parse, read_yaml
+from hashfed.errors import HashfedError
+from hashfed.runtime.database import Database
+from hashfed.space.codespace import CodeSpace
+from hashfed.storage import write_atomically
+from hashfed.trust import certificates
+from hashfed.trust.invites import Invite
+from hashfed_server.authority import Authority
+from hashfed_server.settings import Settings
+from hashfed_server.store.audit import Audit
+from hashfed_server.store.codes import CodeStore
+from hashfed_server.store.roster import Roster
+
+SETTINGS_FILE = "coordinator.yaml"
+STATE_FOLDER = "coordinator-state"
+_MIGRATIONS = Path(__file__).parent / "store" / "migrations"
+_SERVER_CERTIFICATE_DAYS = 365
+
+
+class CoordinatorFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.state = self.path / STATE_FOLDER
+        if not self.state.is_dir():
+            raise HashfedError(
+                f"{self.path} is not a coordinator's folder. Give the right one with --dir, "
+                "or make one with `hashfed coordinator init`."
+            )
+        self.authority_file = self.state / "authority.crt"
+        self.server_key_file = self.state / "server.key"
+        self.server_certificate_file = self.state / "server.crt"
+        self.metrics_token_file = self.state / "metrics.token"
+        self.lock_file = self.state / "serve.lock"
+
+    @classmethod
+    def create(cls, path: Path, settings: Settings, space: CodeSpace) -> "CoordinatorFolder":
+        """All of the state appears at once, so a failure leaves nothing to clear away."""
+        if (path / STATE_FOLDER).exists():
+            raise HashfedError(
+                f"{path.resolve()} already holds a federation. Use another folder for a new one."
+            )
+        path.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=path))
+        try:
+            authority = Authority.create()
+            write_atomically(draft / "authority.key", certificates.key_to_pem(authority.key), private=True)
+            write_atomically(draft / "authority.crt", certificates.to_pem(authority.certificate))
+            write_atomically(draft / "metrics.token", secrets.token_urlsafe(32).encode(), private=True)
+            database = Database(draft / "coordinator.db", _MIGRATIONS / "coordinator")
+            Roster(database).start_with(space)
+            database.close()
+            text = yaml.safe_dump(
+                settings.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True
+            )
+            write_atomically(path / SETTINGS_FILE, text.encode())
+            draft.rename(path / STATE_FOLDER)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return cls(path)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return parse(Settings, read_yaml(self.path / SETTINGS_FILE), str(self.path / SETTINGS_FILE))
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(self.state / "coordinator.db", _MIGRATIONS / "coordinator")
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster(self.database)
+
+    @cached_property
+    def audit(self) -> Audit:
+        return Audit(self.database)
+
+    @cached_property
+    def codes(self) -> CodeStore:
+        """A file of its own, so that a long upload never holds up an admission or a revocation."""
+        return CodeStore(Database(self.state / "codes.db", _MIGRATIONS / "codes"))
+
+    @cached_property
+    def authority(self) -> Authority:
+        try:
+            key = certificates.key_from_pem((self.state / "authority.key").read_bytes())
+            return Authority(key, x509.load_pem_x509_certificate(self.authority_file.read_bytes()))
+        except ValueError as error:
+            raise HashfedError(
+                f"The authority's files in {self.state} are damaged. Restore a backup."
+            ) from error
+
+    def certify_server(self) -> x509.Certificate:
+        """A fresh key and certificate for the present host names. The SuperLink's children use 127.0.0.1."""
+        key = certificates.new_key()
+        hosts = dict.fromkeys([*self.settings.hosts, "127.0.0.1", "::1"])
+        certificate = self.authority.certify_server(hosts, key.public_key(), _SERVER_CERTIFICATE_DAYS)
+        write_atomically(self.server_key_file, certificates.key_to_pem(key), private=True)
+        write_atomically(self.server_certificate_file, certificates.to_pem(certificate))
+        return certificate
+
+    def invite(self, name: str, hours: float = 72) -> Invite:
+        return Invite(
+            name=name,
+            host=self.settings.hosts[0],
+            port=self.settings.port,
+            authority=certificates.fingerprint(self.authority.certificate),
+            secret=self.roster.invite(name, hours * 3600),
+        )
+
+    def revoke(self, name: str) -> None:
+        self.roster.revoke(name)
+        self.codes.forget(name)

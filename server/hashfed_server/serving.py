@@ -1,0 +1,161 @@
+"""`coordinator serve`: starts the gateway, the broker and Flower, and starts each again if it stops."""
+
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+import uvicorn
+from cryptography import x509
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.children import Child
+from hashfed.runtime.locks import only_instance
+from hashfed.runtime.logs import log
+from hashfed.trust import certificates
+from hashfed.trust.invites import address
+from hashfed_server.broker.vitals import Snapshot
+from hashfed_server.flower.superlink import SuperLink
+from hashfed_server.folder import SETTINGS_FILE, CoordinatorFolder
+from hashfed_server.gateway import Gateway
+from hashfed_server.store.roster import RosterView
+
+_TICK_SECONDS = 0.2
+_TEND_SECONDS = 2.0
+_MOST_FAILED_STARTS = 5
+
+
+def serve(folder: CoordinatorFolder, *, with_flower: bool = True) -> None:
+    """Run until interrupted. Without Flower, the operator's own SuperLink runs the ServerApp."""
+    refusal = f"A coordinator is already serving {folder.path}. Stop it first, or use another folder."
+    with only_instance(folder.lock_file, refusal):
+        while True:
+            with ExitStack() as stack:
+                _Supervisor(folder, stack, with_flower).run(folder.certify_server())
+            log.info("Renewing the coordinator's certificate.")
+
+
+def _listen(folder: CoordinatorFolder, key: str, port: int) -> socket.socket:
+    interface = folder.settings.interface
+    try:
+        family = socket.AF_INET6 if ":" in interface else socket.AF_INET
+        listener = socket.create_server((interface, port), family=family, backlog=1024)
+    except OSError as error:
+        raise HashfedError(
+            f"Cannot listen on {address(interface, port)}: {error.strerror}. "
+            f"Stop whatever has the port, or change `{key}` or `listen` in {folder.path / SETTINGS_FILE}."
+        ) from error
+    # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class _Supervisor:
+    def __init__(self, folder: CoordinatorFolder, stack: ExitStack, with_flower: bool) -> None:
+        self._folder = folder
+        self._stack = stack
+        self._with_flower = with_flower
+        self._roster = RosterView(folder.roster)
+        self._broker: Child | None = None
+        self._superlink: SuperLink | None = None
+        self._failed_starts = {"broker": 0, "flower": 0}
+        self._tended = 0.0
+
+    def run(self, certificate: x509.Certificate) -> None:
+        """Returns when the certificate is due for renewal."""
+        settings = self._folder.settings
+        _listen(self._folder, "broker_port", settings.broker_port).close()
+        self._stack.callback(self._stop)
+        gateway = self._start_gateway()
+        was_ready = False
+        while not certificates.is_due(certificate):
+            if not gateway.is_alive():
+                raise HashfedError("The gateway stopped. Start the coordinator again.")
+            self._tend_broker()
+            if self._with_flower:
+                self._tend_flower()
+            readiness = self._readiness()
+            self._failed_starts.update({part: 0 for part, ready in readiness.items() if ready})
+            if all(readiness.values()) and not was_ready:
+                where = address(settings.hosts[0], settings.port)
+                log.info(
+                    "%s is ready at %s, with its broker on port %d.",
+                    settings.name,
+                    where,
+                    settings.broker_port,
+                )
+            was_ready = all(readiness.values())
+            self._folder.audit.flush()
+            time.sleep(_TICK_SECONDS)
+
+    def _readiness(self) -> dict[str, bool]:
+        parts = {"broker": self._broker is not None and Snapshot.read(self._folder.state).is_fresh}
+        if self._with_flower:
+            superlink = self._superlink
+            parts["flower"] = superlink is not None and superlink.is_running_app
+        return parts
+
+    def _start_gateway(self) -> threading.Thread:
+        listener = self._stack.enter_context(_listen(self._folder, "port", self._folder.settings.port))
+        config = uvicorn.Config(
+            Gateway(self._folder, lambda: self._superlink, self._readiness).app,
+            ssl_certfile=self._folder.server_certificate_file,
+            ssl_keyfile=self._folder.server_key_file,
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=30,
+            timeout_graceful_shutdown=1,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+        thread.start()
+
+        @self._stack.callback
+        def stop() -> None:
+            server.should_exit = server.force_exit = True
+            thread.join(2)
+
+        return thread
+
+    def _tend_broker(self) -> None:
+        if self._broker and self._broker.poll() is not None:
+            self._broker.stop()
+            self._broker = None
+            self._note_stop("broker", "The broker", "Its messages are above")
+        if self._broker is None:
+            Snapshot.expire(self._folder.state)
+            self._broker = Child("hashfed_server.broker.service", [str(self._folder.path)])
+
+    def _tend_flower(self) -> None:
+        if self._superlink is None:
+            self._superlink = SuperLink(self._folder)
+        superlink = self._superlink
+        due = time.monotonic() - self._tended > _TEND_SECONDS or not superlink.is_running_app
+        if not (self._roster.refresh() or due):
+            return
+        self._tended = time.monotonic()
+        keys = {owner.public_key for owner in self._roster.members.values()}
+        if superlink.child.poll() is not None or not superlink.tend(keys):
+            self._superlink = None
+            superlink.stop()
+            self._note_stop("flower", "Flower", f"Its messages are in {self._folder.state / 'flower.log'}")
+
+    def _note_stop(self, part: str, name: str, where: str) -> None:
+        self._failed_starts[part] += 1
+        if self._failed_starts[part] > _MOST_FAILED_STARTS:
+            raise HashfedError(
+                f"{name} keeps stopping. {where}; `hashfed coordinator doctor` checks the usual causes."
+            )
+        log.warning("%s stopped; starting it again.", name)
+
+    def _stop(self) -> None:
+        if self._broker:
+            self._broker.stop()
+        if self._superlink:
+            self._superlink.stop()
+        self._folder.audit.flush()
+        with suppress(HashfedError):
+            Snapshot.expire(self._folder.state)

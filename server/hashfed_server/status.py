@@ -1,0 +1,108 @@
+"""The state of a federation, as `coordinator status` and the coordinator's page show it."""
+
+from dataclasses import dataclass
+
+from hashfed.runtime.locks import is_running
+from hashfed.tables import Table, moment
+from hashfed.wire import broker_pb2 as pb
+from hashfed.wire.flower import Status
+from hashfed_server.broker.vitals import Holding, Snapshot
+from hashfed_server.folder import CoordinatorFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnerStatus:
+    name: str
+    state: str
+    """invited, joined, waiting, training, ready, failed or revoked."""
+    online: bool = False
+    progress: float | None = None
+    codes: str | None = None
+    items: dict[str, int]
+    rows: int | None = None
+    score: float | None = None
+    revision: int | None = None
+    """The latest revision of the code space that it has received."""
+    encoder_revision: int | None = None
+    last_contact: float | None = None
+    expires: float
+    """When its certificate, or its invite, runs out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FederationStatus:
+    name: str
+    serving: bool
+    classes: int
+    bits: int
+    revision: int
+    fingerprint: str
+    queries_per_second: float
+    p50_ms: float | None
+    p99_ms: float | None
+    owners: list[OwnerStatus]
+
+    def table(self) -> Table:
+        table = Table(
+            f"{self.name} is {'serving' if self.serving else 'not serving'}: {self.classes} classes, "
+            f"{self.bits} bits, revision {self.revision} ({self.fingerprint[:12]}).",
+            ["Owner", "State", "Online", "Codes", "Items", "Score", "Revision", "Encoder's", "Last contact"],
+            note=""
+            if self.owners
+            else "Nobody has joined yet. Start with `hashfed coordinator invite NAME`.",
+        )
+        for owner in self.owners:
+            table.add(
+                owner.name,
+                f"training {owner.progress:.0%}" if owner.state == "training" else owner.state,
+                "yes" if owner.online else "no",
+                owner.codes,
+                ", ".join(f"{count:,} {modality}" for modality, count in owner.items.items()),
+                owner.score,
+                owner.revision,
+                owner.encoder_revision,
+                moment(owner.last_contact),
+            )
+        return table
+
+
+def federation_status(folder: CoordinatorFolder) -> FederationStatus:
+    space, all_terms = folder.roster.space(), folder.codes.terms()
+    revisions = {fingerprint: number for number, fingerprint in enumerate(space.revisions, 1)}
+    serving, snapshot = is_running(folder.lock_file), Snapshot.read(folder.state)
+    owners = {}
+    for name, owner in folder.roster.owners().items():
+        if owner.revoked:
+            owners[name] = OwnerStatus(name=name, state="revoked", items={}, expires=owner.expires)
+            continue
+        status = Status.model_validate_json(owner.status or "{}")
+        holding, terms = snapshot.holdings.get(name, Holding()), all_terms.get(name, pb.Terms())
+        owners[name] = OwnerStatus(
+            name=name,
+            state=status.state if owner.status else "joined",
+            online=serving and snapshot.is_fresh and holding.online,
+            progress=status.progress,
+            codes=("hold" if terms.hold else "publish") if name in all_terms else None,
+            items=holding.counts,
+            rows=status.rows,
+            score=status.score,
+            revision=revisions.get(status.space),
+            encoder_revision=revisions.get(terms.space),
+            last_contact=owner.contact,
+            expires=owner.expires,
+        )
+    for name, expires in folder.roster.open_invites().items():
+        if name not in owners or owners[name].state == "revoked":
+            owners[name] = OwnerStatus(name=name, state="invited", items={}, expires=expires)
+    return FederationStatus(
+        name=folder.settings.name,
+        serving=serving,
+        classes=len(space.classes),
+        bits=space.bits,
+        revision=space.revision,
+        fingerprint=space.fingerprint,
+        queries_per_second=snapshot.queries_per_second,
+        p50_ms=snapshot.p50_ms,
+        p99_ms=snapshot.p99_ms,
+        owners=[owners[name] for name in sorted(owners)],
+    )

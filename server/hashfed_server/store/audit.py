@@ -1,0 +1,70 @@
+"""The audit log: who did what, and to whom. It never holds a query's contents."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hashfed.runtime.database import Database, StorageError
+from hashfed.runtime.logs import Once
+
+COORDINATOR = "coordinator"
+STRANGER = "?"
+
+_audit = sa.table("audit", *map(sa.column, ("id", "time", "kind", "actor", "detail", "count")))
+
+
+class Entry(NamedTuple):
+    time: float
+    kind: str
+    actor: str
+    detail: str
+    times: int
+
+
+def record(connection: sa.Connection, kind: str, actor: str, detail: str, count: int = 1) -> None:
+    """Add an entry as part of the transaction that makes it true."""
+    entry = {"time": time.time(), "kind": kind, "actor": actor, "detail": detail, "count": count}
+    connection.execute(_audit.insert(), entry)
+
+
+class Audit:
+    """Frequent events are counted in memory, and like ones become one entry at each `flush`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._pending: Counter[tuple[str, str, str]] = Counter()
+        self._lock = threading.Lock()
+        self._trouble = Once()
+
+    def note(self, kind: str, actor: str, detail: str, count: int = 1) -> None:
+        with self._lock:
+            self._pending[kind, actor, detail] += count
+
+    def flush(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, Counter()
+        if not pending:
+            return
+        try:
+            with self._database.writing() as connection:
+                for event, count in pending.items():
+                    record(connection, *event, count)
+        except StorageError as error:
+            self._trouble.warn(f"The audit log is waiting in memory. {error}")
+            with self._lock:
+                self._pending += pending
+
+    def entries(self, limit: int, *, kinds: Sequence[str] = (), owner: str | None = None) -> list[Entry]:
+        """The latest entries, oldest first. `owner` picks those by it, or that name it."""
+        query = sa.select(*list(_audit.c)[1:]).order_by(_audit.c.id.desc()).limit(limit)
+        if kinds:
+            query = query.where(_audit.c.kind.in_(kinds))
+        if owner:
+            words = sa.literal(" ").concat(_audit.c.detail).concat(" ")
+            query = query.where((_audit.c.actor == owner) | (sa.func.instr(words, f" {owner} ") > 0))
+        with self._database.reading() as connection:
+            return [Entry(*row) for row in connection.execute(query)][::-1]

@@ -1,0 +1,67 @@
+"""One owner's settings: all of `owner.yaml`, or one entry under `owners` in a simulation."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from hashfed.config.blocks import Block, Name
+from hashfed.config.loading import Section
+from hashfed.errors import did_you_mean
+from hashfed.learning.settings import Training
+from hashfed.wire import broker_pb2 as pb
+
+Limit = Annotated[int, Field(ge=1, lt=2**32)]
+
+
+class Policy(Section):
+    allow: tuple[Name, ...] | None = None
+    """The only owners that may search this one; every admitted owner if left out."""
+    deny: tuple[Name, ...] = ()
+    max_k: Limit | None = None
+    queries_per_minute: Limit | None = None
+    """For each asker."""
+
+    def message(self) -> pb.Policy:
+        return pb.Policy(
+            allow=None if self.allow is None else pb.Values(values=self.allow),
+            deny=self.deny,
+            max_k=self.max_k,
+            queries_per_minute=self.queries_per_minute,
+        )
+
+
+class OwnerConfig(Section):
+    name: Name | None = None
+    base: str = "."
+    """Where relative paths start, itself relative to the file."""
+    train: Block | None = None
+    """An owner without it has no encoder, and searches by class names."""
+    items: Block | None = None
+    queries: Block | None = None
+    index_as: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] | None = None
+    """Each modality that others see, and the owner's modalities that make its codes together."""
+    recipe: str = "fast"
+    training: Training = Training()
+    model: Literal["mhn", "cmtm"] | None = None
+    device: str = "auto"
+    seed: NonNegativeInt = 0
+    codes: Literal["publish", "hold"] = "publish"
+    policy: Policy = Policy()
+    share: tuple[Literal["title", "link", "preview"], ...] = ()
+
+    @model_validator(mode="after")
+    def _uses_only_trained_modalities(self) -> Self:
+        trained = self.train.features if self.train else {}
+        used = {
+            "items": self.items.features if self.items else (),
+            "queries": self.queries.features if self.queries else (),
+            "index_as": [modality for parts in (self.index_as or {}).values() for modality in parts],
+        }
+        for key, modalities in used.items():
+            for modality in modalities:
+                if modality not in trained:
+                    hint = did_you_mean(modality, trained) or " Add it under train.features."
+                    raise ValueError(
+                        f"{key} has the modality {modality!r}, but train does not.{hint}".rstrip(".")
+                    )
+        return self
