@@ -1,0 +1,12 @@
+"""`hashfed owner` and `hashfed search`. Heavy imports wait until a command runs, to keep help quick."""
+
+import typer
+
+from hashfed_client.commands import collection, membership
+from hashfed_client.commands.search import search
+
+__all__ = ["app", "search"]
+
+app = typer.Typer(help="Join a federation, train an encoder and manage your items.")
+app.add_typer(membership.app)
+app.add_typer(collection.app)

@@ -1,0 +1,141 @@
+"""The commands that change an owner's items. They work beside `owner run`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfed.errors import HashfedError
+from hashfed.options import HERE, Folder
+from hashfed.tables import printable
+from hashfed_client.commands.opening import open_folder, pairs
+
+app = typer.Typer()
+
+
+@app.command()
+def add(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            help="The items' features or media, one source a view; or a YAML file with an `items` block."
+        ),
+    ],
+    ids: Annotated[
+        str | None, typer.Option(help="The source of their ids. Media files go by their names.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(help="The source of labels to code them from, where known.")
+    ] = None,
+    field: Annotated[
+        list[str] | None, typer.Option(help="NAME=SOURCE, a field to filter by; may be repeated.")
+    ] = None,
+    rows: Annotated[str | None, typer.Option(help="Which rows, such as 0:100 or 'split == new'.")] = None,
+    modality: Annotated[str | None, typer.Option(help="Their modality, if the owner has several.")] = None,
+    folder: Folder = HERE,
+) -> None:
+    """Add items, or replace those with the same ids."""
+    owner = open_folder(folder)
+    from hashfed.config.blocks import Block
+    from hashfed.config.loading import parse, read_yaml
+    from hashfed_client.link.broker import BrokerLink
+    from hashfed_client.link.publishing import deliver
+    from hashfed_client.queries import modality_for
+    from hashfed_client.training.additions import add_block
+    from hashfed_client.training.encoders import require_trained
+
+    options = {"ids": ids, "labels": labels, "rows": rows, "fields": dict(pairs("--field", field))}
+    given = {key: value for key, value in options.items() if value} | (
+        {"index_by": "labels"} if labels else {}
+    )
+    first = Path(sources[0])
+    if first.suffix.lower() in (".yaml", ".yml"):
+        if given or modality or sources[1:]:
+            raise HashfedError(f"{first} describes the items, so give no other source or option with it.")
+        document, base, origin = read_yaml(first), first.parent, str(first)
+        document = document.get("items", document)
+    else:
+        features = {modality_for(require_trained(owner), None, modality): sources}
+        document, base, origin = {"features": features, **given}, HERE, "The items to add"
+    count = add_block(owner, parse(Block, document, origin), base, origin)
+    with closing(BrokerLink(owner)) as link:
+        deliver(owner, link)
+    typer.echo(f"Added {count:,} items.")
+
+
+@app.command()
+def remove(
+    ids: Annotated[list[str] | None, typer.Argument(help="The ids of the items.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Withdraw every item.")] = False,
+    modality: Annotated[str | None, typer.Option(help="Only in this modality.")] = None,
+    folder: Folder = HERE,
+) -> None:
+    """Remove items, here and at the broker."""
+    from hashfed_client.client import connect
+
+    if everything == bool(ids) or (everything and modality):
+        raise HashfedError("Give the ids to remove, or --all alone.")
+    with connect(folder) as client:
+        if ids is None:
+            client.withdraw()
+            typer.echo("Withdrew every item.")
+            return
+        removed = client.remove(ids, modality)
+    typer.echo(f"Removed {len(removed):,} items.")
+    if unknown := [item_id for item_id in ids if item_id not in removed]:
+        raise HashfedError(f"This owner has no item {', '.join(map(repr, unknown[:10]))}. Check the ids.")
+
+
+@app.command()
+def retrain(
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Bring back removed and withdrawn items of owner.yaml.")
+    ] = False,
+    folder: Folder = HERE,
+) -> None:
+    """Train on the present data and classes, code every item again, and swap at one stroke."""
+    owner = open_folder(folder)
+    from hashfed.learning.report import TrainingReport
+    from hashfed_client.link.broker import BrokerLink
+    from hashfed_client.link.publishing import deliver
+    from hashfed_client.training.bar import progress_bar
+    from hashfed_client.training.job import train
+
+    old = owner.collection.trained()
+    with progress_bar() as show:
+        report = TrainingReport.from_dict(train(owner, show, restore=restore).report)
+    typer.echo("\n".join(report.lines()))
+    if old:
+        scores = (TrainingReport.from_dict(old.report).score, report.score)
+        typer.echo(
+            "Validation score: {} before, {} now.".format(
+                *("none" if s is None else f"{s:.3f}" for s in scores)
+            )
+        )
+    with closing(BrokerLink(owner)) as link:
+        deliver(owner, link)
+    typer.echo(
+        f"Searches now see {sum(tally.items for tally in owner.collection.tallies()):,} newly coded items."
+    )
+
+
+@app.command()
+def predict(
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file to write.", show_default="standard output")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many classes to give for each item.")] = 3,
+    folder: Folder = HERE,
+) -> None:
+    """Write each item's likeliest classes as CSV, least sure first, to guide labelling."""
+    owner = open_folder(folder)
+    from hashfed.storage import write_atomically
+    from hashfed_client.training.predictions import predictions
+
+    table = predictions(owner, top)
+    if out is None:
+        typer.echo(table.csv(), nl=False)
+    else:
+        write_atomically(out, table.csv().encode())
+        typer.echo(printable(f"Wrote {len(table.rows):,} items to {out}."))

@@ -1,0 +1,140 @@
+"""The commands that set an owner up, run it and report on it."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hashfed.errors import HashfedError
+from hashfed.options import HERE, AsJson, Folder, JsonLogs, Limit
+from hashfed.tables import Table, moment, printable, render
+from hashfed_client.commands.opening import open_folder
+
+app = typer.Typer()
+
+_TEMPLATE = """\
+# Paths are relative to this file. `hashfed inspect FILE` lists the sources in a file.
+train:
+  features:
+    image: features.npy         # modality: a source, or a list of its views
+  labels: labels.csv:class
+codes: publish                  # or hold
+"""
+
+
+@app.command()
+def init(
+    path: Annotated[
+        Path | None, typer.Argument(help="A data file or folder to draft the settings from.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The name on your invite, to guard against a mix-up.")
+    ] = None,
+    folder: Folder = HERE,
+) -> None:
+    """Write an owner.yaml to start from."""
+    from hashfed.data.drafts import draft_owner
+
+    from hashfed.storage import write_atomically
+    from hashfed.wire.protocol import check_name
+    from hashfed_client.folder import CONFIG_FILE
+
+    file = folder / CONFIG_FILE
+    if file.exists():
+        raise HashfedError(f"{file} exists already, and is left as it is. Edit it, or use another folder.")
+    if name is not None:
+        check_name(name, "an owner")
+    text = (f"name: {name}\n" if name else "") + (draft_owner(path, None, folder) if path else _TEMPLATE)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, text.encode())
+    typer.echo(
+        f"Wrote {file}:\n\n{text}\nReview it, then run `hashfed owner check` and `hashfed owner join TOKEN`."
+    )
+
+
+@app.command()
+def check(
+    classes: Annotated[
+        str | None, typer.Option(help="Before joining: the federation's classes, to check labels.")
+    ] = None,
+    as_json: AsJson = False,
+    folder: Folder = HERE,
+) -> None:
+    """Validate the data, and show exactly what would leave. Nothing is sent."""
+    owner = open_folder(folder)
+    from hashfed.config.space import classes_option
+    from hashfed.data.blocks import read_classes
+    from hashfed_client.training import disclosure
+
+    typer.echo(
+        render(
+            disclosure.check(owner, read_classes(classes_option(classes), HERE) if classes else None), as_json
+        )
+    )
+
+
+@app.command()
+def join(
+    token: Annotated[
+        str | None, typer.Argument(help="The coordinator's invite, or - to read it from standard input.")
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(help="HOST:PORT, if not the invite's. Alone, it follows a coordinator that has moved."),
+    ] = None,
+    folder: Folder = HERE,
+) -> None:
+    """Make a key on this machine, and have the coordinator certify it."""
+    from hashfed.trust.invites import Invite
+    from hashfed_client.folder import STATE_FOLDER
+    from hashfed_client.link import gateway
+
+    if token is None:
+        if address is None:
+            raise HashfedError("Give the token that `hashfed coordinator invite` printed.")
+        gateway.greet(open_folder(folder), moved_to=address)
+        typer.echo(f"The coordinator is now at {address}.")
+        return
+    invite = Invite.from_token(sys.stdin.read() if token == "-" else token)
+    (folder / STATE_FOLDER).mkdir(mode=0o700, parents=True, exist_ok=True)
+    identity = gateway.join(open_folder(folder), invite, address)
+    typer.echo(
+        printable(f"Joined {identity.membership.federation} as {identity.name}. Next: `hashfed owner run`.")
+    )
+
+
+@app.command()
+def run(json_logs: JsonLogs = False, folder: Folder = HERE) -> None:
+    """Receive the code space, train once, and stay searchable until stopped."""
+    owner = open_folder(folder, json_logs=json_logs)
+    from hashfed_client import running
+
+    running.run(owner)
+
+
+@app.command()
+def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
+    """Show the owner's state, its encoder's report and its items."""
+    from hashfed_client.status import owner_status
+
+    found = owner_status(open_folder(folder))
+    typer.echo(json.dumps(asdict(found), indent=2) if as_json else found.text())
+
+
+@app.command()
+def ledger(
+    totals: Annotated[bool, typer.Option("--totals", help="One line for each kind and recipient.")] = False,
+    limit: Limit = 200,
+    as_json: AsJson = False,
+    folder: Folder = HERE,
+) -> None:
+    """List what has left this machine: when, of what kind, and how many bytes."""
+    record = open_folder(folder).ledger
+    entries = record.totals() if totals else record.entries(limit)
+    table = Table(
+        "", ["time", "kind", "recipient", "messages", "bytes"], [(moment(e.time), *e[1:]) for e in entries]
+    )
+    typer.echo(json.dumps(table.records(), indent=2) if as_json else table.text())

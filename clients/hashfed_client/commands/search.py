@@ -1,0 +1,141 @@
+"""`hashfed search`."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from hashfed.errors import HashfedError
+from hashfed.options import HERE, AsJson, Folder
+from hashfed.tables import Table
+from hashfed_client.commands.opening import open_folder, pairs
+
+if TYPE_CHECKING:
+    from hashfed_client.results import Result
+
+_ASK, _NARROW = "What to search by", "Which items to rank"
+
+
+def search(
+    text: Annotated[
+        str | None, typer.Option(help="Words, for an owner of raw text.", rich_help_panel=_ASK)
+    ] = None,
+    file: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A picture, recording or text, or a source of features; one for each view.",
+            rich_help_panel=_ASK,
+        ),
+    ] = None,
+    row: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=0,
+            help="A row, from 0, of --file or else of your queries, items or train; may be repeated.",
+            rich_help_panel=_ASK,
+        ),
+    ] = None,
+    item: Annotated[
+        str | None, typer.Option(help="The id of one of your items.", rich_help_panel=_ASK)
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="A class name; may be repeated.", rich_help_panel=_ASK)
+    ] = None,
+    own_modality: Annotated[
+        str | None, typer.Option("--as", help="Which of your modalities the query is.", rich_help_panel=_ASK)
+    ] = None,
+    owner: Annotated[
+        list[str] | None, typer.Option(help="Only this owner; may be repeated.", rich_help_panel=_NARROW)
+    ] = None,
+    modality: Annotated[
+        list[str] | None, typer.Option(help="Only this modality; may be repeated.", rich_help_panel=_NARROW)
+    ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(help="FIELD=VALUE; may be repeated.", rich_help_panel=_NARROW)
+    ] = None,
+    radius: Annotated[
+        int | None, typer.Option(help="The greatest Hamming distance.", rich_help_panel=_NARROW)
+    ] = None,
+    max_per_owner: Annotated[
+        int | None, typer.Option(help="The most hits from one owner.", rich_help_panel=_NARROW)
+    ] = None,
+    include_own: Annotated[
+        bool, typer.Option("--include-own", help="Your own items too.", rich_help_panel=_NARROW)
+    ] = False,
+    k: Annotated[int, typer.Option("-k", "--k", help="Hits for each query.")] = 10,
+    after: Annotated[str | None, typer.Option(help="The marker that the page before ended with.")] = None,
+    deadline: Annotated[float, typer.Option(help="Seconds to wait for owners that hold their codes.")] = 5,
+    output: Annotated[
+        Literal["table", "json", "csv"], typer.Option("--format", help="How to print the hits.")
+    ] = "table",
+    as_json: AsJson = False,
+    folder: Folder = HERE,
+) -> None:
+    """Search the federation, as an owner."""
+    own = open_folder(folder)
+    from hashfed_client.client import Client
+    from hashfed_client.link.broker import BrokerLink
+    from hashfed_client.queries import row_views
+    from hashfed_client.results import Scope
+
+    if text is None and item is None and not (file or row or classes):
+        raise HashfedError("Say what to search by: --text, --file, --row, --item or --class.")
+    wanted: dict[str, list[str]] = {}
+    for name, value in pairs("--where", where):
+        wanted.setdefault(name, []).append(value)
+    scope = Scope(
+        owners=owner or (),
+        modalities=modality or (),
+        where=wanted,
+        radius=radius,
+        max_per_owner=max_per_owner,
+        include_own=include_own,
+        deadline=deadline,
+    )
+    with Client(own, BrokerLink(own)) as client:
+        results = client.search(
+            row_views(own, row, file, own_modality) if row else None,
+            k,
+            text=text,
+            file=None if row else file,
+            item=item,
+            classes=classes,
+            modality=own_modality,
+            scope=scope,
+            after=after,
+        )
+    _print(results, "json" if as_json else output)
+
+
+def _print(results: "list[Result]", output: str) -> None:
+    if output == "json":
+        typer.echo(json.dumps([asdict(result) for result in results], indent=2, default=bytes.hex))
+        return
+    fields = sorted({name for result in results for hit in result.hits for name in hit.fields})
+    rows = [
+        (
+            query,
+            rank,
+            hit.owner,
+            hit.modality,
+            hit.id,
+            hit.score,
+            ";".join(hit.classes),
+            *map(hit.fields.get, fields),
+        )
+        for query, result in enumerate(results)
+        for rank, hit in enumerate(result.hits, 1)
+    ]
+    columns = ["query", "rank", "owner", "modality", "id", "score", "classes", *fields]
+    if output == "csv":
+        typer.echo(Table("", columns, list(rows)).csv(), nl=False)
+    else:
+        first = int(len(results) == 1)
+        typer.echo(Table("", columns[first:], [row[first:] for row in rows]).text() if rows else "No hits.")
+    if missing := results[0].missing:
+        typer.echo(
+            f"Partial result: {', '.join(f'{name} ({why})' for name, why in missing.items())}.", err=True
+        )
+    if len(results) == 1 and results[0].next:
+        typer.echo(f"For more, add --after {results[0].next}", err=True)

@@ -1,0 +1,142 @@
+"""The owner's Flower node. All of the owner's calls into Flower's internals are here.
+
+The stock SuperNode runs whatever code the coordinator ships. This loop never asks for any: it calls only the
+installed ClientApp.
+"""
+
+import threading
+import time
+from contextlib import suppress
+
+import httpx
+from flwr.app import Context, Message, RecordDict, UserConfig
+from flwr.app.message import remove_content_from_message
+from flwr.common.serde import message_to_proto
+from flwr.proto import fleet_pb2
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.proto.node_pb2 import Node
+from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
+from flwr.supercore.inflatable import inflatable_utils as objects
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from hashfed.runtime.logs import Once
+from hashfed.storage import write_atomically
+from hashfed.trust import certificates
+from hashfed.trust.invites import address
+from hashfed.wire.flower import SPACE, STATUS
+from hashfed_client.flower.app import app, failure
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.identity import Identity, ShutOutError, trusting
+from hashfed_client.link.gateway import UnreachableError, explained, greet
+
+_HEARTBEAT_SECONDS = 20
+_RETRY_SECONDS = 1.0
+# Flower has no way to wake a node, so it polls: briskly during an exchange, and ever less when idle.
+_BRISK_SECONDS, _CALM_SECONDS, _IDLE_SECONDS = 0.05, 0.5, 3.0
+_PULL_SECONDS = 20.0
+
+
+def run_node(folder: OwnerFolder, stop: threading.Event) -> None:
+    """Serve the ClientApp until `stop`, connecting again after any failure but ShutOutError."""
+    trouble = Once()
+    while not stop.is_set():
+        identity = folder.identity().unexpired()
+        where = address(identity.membership.host, identity.membership.port)
+        try:
+            greet(folder)
+            signer = NodeAuthHttpInterceptor(identity.key, identity.key.public_key())
+            with FleetHttpClient(
+                f"https://{where}", interceptors=[signer], verify=trusting(identity.authority)
+            ) as fleet:
+                session = _Session(folder, fleet, identity)
+                trouble.clear()
+                session.serve(stop)
+        except UnreachableError as error:
+            trouble.warn(f"{error} Still trying.")
+        except httpx.HTTPError as error:
+            if isinstance(cause := explained(error, where), ShutOutError):
+                raise cause from error
+            trouble.warn(f"{cause} Still trying.")
+        stop.wait(_RETRY_SECONDS)
+
+
+class _Session:
+    def __init__(self, folder: OwnerFolder, fleet: FleetHttpClient, identity: Identity) -> None:
+        self._folder = folder
+        self._fleet = fleet
+        activation = fleet_pb2.ActivateNodeRequest(
+            public_key=certificates.public_pem(identity.key), heartbeat_interval=_HEARTBEAT_SECONDS
+        )
+        id_file = folder.state / "node"
+        try:
+            node_id = fleet.ActivateNode(activation).node_id
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != httpx.codes.PRECONDITION_FAILED or not id_file.exists():
+                raise
+            # Flower counts a killed node as online until its heartbeat lapses, unless it signs off itself.
+            fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=int(id_file.read_text())))
+            node_id = fleet.ActivateNode(activation).node_id
+        write_atomically(id_file, str(node_id).encode())
+        self._node = Node(node_id=node_id)
+
+    def serve(self, stop: threading.Event) -> None:
+        ended = threading.Event()
+        threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
+        heard, pause = time.monotonic(), _CALM_SECONDS
+        try:
+            while not stop.is_set():
+                pulled = self._fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
+                for envelope, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
+                    # The coordinator asks again for whatever gets lost here.
+                    with suppress(objects.ObjectPullError, objects.ObjectPushError):
+                        self._handle(envelope.metadata.run_id, tree)
+                    heard = time.monotonic()
+                    pause = (
+                        _CALM_SECONDS if envelope.metadata.message_type in (SPACE, STATUS) else _BRISK_SECONDS
+                    )
+                stop.wait(min(max(pause, (time.monotonic() - heard) / 4), _IDLE_SECONDS))
+            self._fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id))
+        finally:
+            ended.set()
+
+    def _beat(self, ended: threading.Event) -> None:
+        beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_HEARTBEAT_SECONDS)
+        while not ended.wait(_HEARTBEAT_SECONDS / 2):
+            # The main loop meets the same failure, and deals with it.
+            with suppress(httpx.HTTPError, RuntimeError):
+                self._fleet.SendNodeHeartbeat(beat)
+
+    def _handle(self, run_id: int, tree: ObjectTree) -> None:
+        fleet, node = self._fleet, self._node
+        message = objects.pull_and_inflate_object_from_tree(
+            tree,
+            calls.make_pull_object_fn_protobuf(fleet.PullObject, node, run_id),
+            calls.make_confirm_message_received_fn_protobuf(fleet.ConfirmMessageReceived, node, run_id),
+            return_type=Message,
+            max_time=_PULL_SECONDS,
+            initial_backoff=_BRISK_SECONDS,
+            backoff_cap=_CALM_SECONDS,
+        )
+        message.metadata.__dict__["_message_id"] = tree.object_id
+        settings: UserConfig = {"folder": str(self._folder.path), "supervised": True}
+        try:
+            reply = app(message, Context(run_id, node.node_id, settings, RecordDict(), {}))
+        except ValueError:
+            # A type of message that the app has no function for.
+            reply = failure(message)
+        reply.metadata.__dict__["_message_id"] = reply.object_id
+        pushed = fleet.PushMessages(
+            fleet_pb2.PushMessagesRequest(
+                node=node,
+                messages_list=[message_to_proto(remove_content_from_message(reply))],
+                message_object_trees=[get_object_tree(reply)],
+            )
+        )
+        objects.push_objects(
+            get_all_nested_objects(reply),
+            calls.make_push_object_fn_protobuf(fleet.PushObject, node, run_id, pushed.session_id),
+            object_ids_to_push=set(pushed.objects_to_push),
+        )

@@ -1,0 +1,91 @@
+"""An owner's key, its certificate, and where its coordinator is."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic import BaseModel
+
+from hashfed.errors import HashfedError
+from hashfed.storage import write_atomically
+from hashfed.trust import certificates
+
+KEY_FILE = "owner.key"
+CERTIFICATE_FILE = "owner.crt"
+AUTHORITY_FILE = "authority.crt"
+MEMBERSHIP_FILE = "membership.json"
+
+_RETURN = "Ask the coordinator for a new invite and run `hashfed owner join`; the encoder and items are kept."
+
+
+class ShutOutError(HashfedError):
+    """The federation will not have this owner as it is, and trying again cannot help."""
+
+
+class Membership(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    federation: str
+    host: str
+    port: int
+    broker_port: int
+    classes: list[str]
+    """The classes at the time of joining, for checking labels before the code space arrives."""
+    numbered: bool
+
+    def save(self, state: Path) -> None:
+        write_atomically(state / MEMBERSHIP_FILE, self.model_dump_json(indent=2).encode())
+
+
+def trusting(authority: x509.Certificate) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=certificates.to_pem(authority).decode())
+
+
+@dataclass(frozen=True)
+class Identity:
+    membership: Membership
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+    authority: x509.Certificate
+
+    @classmethod
+    def load(cls, state: Path) -> "Identity":
+        if not (state / MEMBERSHIP_FILE).exists():
+            raise HashfedError(
+                f"The owner in {state.parent} has not joined a federation. "
+                "Run `hashfed owner join TOKEN` with an invite, or give the right folder with --dir."
+            )
+        try:
+            identity = cls(
+                Membership.model_validate_json((state / MEMBERSHIP_FILE).read_bytes()),
+                certificates.key_from_pem((state / KEY_FILE).read_bytes()),
+                x509.load_pem_x509_certificate((state / CERTIFICATE_FILE).read_bytes()),
+                x509.load_pem_x509_certificate((state / AUTHORITY_FILE).read_bytes()),
+            )
+            identity.certificate.verify_directly_issued_by(identity.authority)
+        except FileNotFoundError as error:
+            raise ShutOutError(f"{error.filename} is missing. {_RETURN}") from error
+        except InvalidSignature as error:
+            raise ShutOutError(
+                f"{state / CERTIFICATE_FILE} is another federation's certificate. {_RETURN}"
+            ) from error
+        except ValueError as error:
+            raise ShutOutError(f"The credentials in {state} are damaged. {_RETURN}") from error
+        if certificates.public_pem(identity.key) != certificates.public_pem(identity.certificate):
+            raise ShutOutError(f"{state / CERTIFICATE_FILE} does not certify the key beside it. {_RETURN}")
+        return identity
+
+    @property
+    def name(self) -> str:
+        return certificates.name_of(self.certificate)
+
+    def unexpired(self) -> "Identity":
+        if certificates.has_expired(self.certificate):
+            when = f"{self.certificate.not_valid_after_utc:%Y-%m-%d %H:%M} UTC"
+            raise ShutOutError(
+                f"The certificate of {self.name} expired on {when}, while it was away. {_RETURN}"
+            )
+        return self

@@ -1,0 +1,1 @@
+"""An owner's dealings with the gateway and the broker."""

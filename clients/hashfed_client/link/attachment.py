@@ -1,0 +1,95 @@
+"""A running owner's standing connection to the broker."""
+
+import threading
+from queue import SimpleQueue
+
+from hashfed.config.owner import OwnerConfig
+from hashfed.errors import HashfedError
+from hashfed.runtime.logs import Once, log
+from hashfed.wire import broker_pb2 as pb
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.identity import ShutOutError
+from hashfed_client.link.broker import BrokerLink
+from hashfed_client.link.gateway import UnreachableError
+from hashfed_client.link.holding import Holder
+from hashfed_client.link.publishing import publish
+from hashfed_client.store.collection import Head
+
+_RETRY_SECONDS = 1.0
+_TICK_SECONDS = 0.5
+
+Outbox = SimpleQueue[tuple[pb.Answer, str, str] | None]
+
+
+class Attachment:
+    """Run `listen` and `keep_current` in a thread each. They end on `stop`, or raise ShutOutError."""
+
+    def __init__(self, folder: OwnerFolder, link: BrokerLink, stop: threading.Event) -> None:
+        self._folder = folder
+        self._link = link
+        self._stop = stop
+        self._holder = Holder(folder, folder.identity().name)
+        self._outbox: Outbox | None = None
+        self._published: tuple[Outbox, Head, OwnerConfig] | None = None
+
+    def is_current(self) -> bool:
+        """Whether searches see everything in the collection."""
+        return self._published is not None and self._published[:2] == (
+            self._outbox,
+            self._folder.collection.head(),
+        )
+
+    def listen(self) -> None:
+        trouble = Once()
+        while not self._stop.is_set():
+            outbox: Outbox = SimpleQueue()
+            try:
+                for question in self._link.attach(iter(outbox.get, None)):
+                    if question.WhichOneof("kind"):
+                        outbox.put(self._answer(question, trouble))
+                    else:
+                        self._outbox = outbox
+                        trouble.clear()
+            except UnreachableError as error:
+                if not self._stop.is_set():
+                    trouble.warn(f"{error} Still trying.")
+            finally:
+                self._outbox = None
+                outbox.put(None)
+            self._stop.wait(_RETRY_SECONDS)
+
+    def keep_current(self) -> None:
+        trouble = Once()
+        while not self._stop.wait(_TICK_SECONDS):
+            try:
+                if outbox := self._outbox:
+                    self._catch_up(outbox)
+                    trouble.clear()
+            except ShutOutError:
+                raise
+            except HashfedError as error:
+                if not self._stop.is_set():
+                    trouble.warn(f"{error} Still trying.")
+                self._stop.wait(2 * _RETRY_SECONDS)
+
+    def _catch_up(self, outbox: Outbox) -> None:
+        if self._link.renew_if_due():
+            log.info("Renewed the certificate.")
+        # A new stream may lead to a restored broker, so it counts as a change too.
+        state = outbox, self._folder.collection.head(), self._folder.config()
+        if state == self._published:
+            return
+        publish(self._folder, self._link)
+        if state[2].codes == "hold" and (catalog := self._holder.catalog()):
+            outbox.put((pb.Answer(counts=catalog.counts()), "item counts", "coordinator"))
+        self._published = state
+
+    def _answer(self, question: pb.Question, trouble: Once) -> tuple[pb.Answer, str, str]:
+        try:
+            answer = self._holder.answer(question)
+        except HashfedError as error:
+            trouble.warn(f"Cannot answer {question.asker[:63]}. {error}")
+            answer = pb.Answer(refusal=pb.GAP_NOT_READY)
+        answer.number = question.number
+        kind = "refusals" if answer.refusal else "hits" if question.HasField("search") else "previews"
+        return answer, kind, question.asker[:63]

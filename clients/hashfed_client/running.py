@@ -1,0 +1,139 @@
+"""`owner run`: the Flower node, the connection to the broker and, once, the training job."""
+
+import threading
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+from hashfed.errors import HashfedError
+from hashfed.learning.report import TrainingReport
+from hashfed.runtime.children import Child
+from hashfed.runtime.locks import only_instance
+from hashfed.runtime.logs import log
+from hashfed_client.flower.node import run_node
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.link.attachment import Attachment
+from hashfed_client.link.broker import BrokerLink
+from hashfed_client.training.bar import progress_bar
+from hashfed_client.training.inputs import inputs_digest
+from hashfed_client.training.job import needs_training
+
+_TICK_SECONDS = 0.2
+_PARTING_SECONDS = 1.5
+_FAILURE_NOTICE_SECONDS = 4.0
+_MOST_KILLS = 3
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def run(folder: OwnerFolder, stop: threading.Event | None = None) -> None:
+    """Run until interrupted or told to `stop`. Raises where the owner cannot go on."""
+    folder.config()
+    identity = folder.identity().unexpired()
+    with only_instance(folder.run_lock, f"The owner in {folder.path} is running already. Stop it first."):
+        log.info("%s is connecting to %s.", identity.name, identity.membership.federation)
+        owner = _Owner(folder, stop or threading.Event())
+        try:
+            owner.run()
+        except _StoppedError:
+            pass
+        finally:
+            owner.close()
+
+
+class _Owner:
+    def __init__(self, folder: OwnerFolder, stop: threading.Event) -> None:
+        self._folder = folder
+        self._stop = stop
+        self._failures: SimpleQueue[Exception] = SimpleQueue()
+        self._link = BrokerLink(folder)
+        self._attachment = Attachment(folder, self._link, stop)
+        folder.set_progress(None)
+        self._node = self._start(lambda: run_node(folder, stop))
+        self._start(self._attachment.listen)
+        self._start(self._attachment.keep_current)
+
+    def run(self) -> None:
+        while self._folder.received_space() is None:
+            self._pause()
+        if needs_training(self._folder):
+            self._train()
+        else:
+            self._report_changed_inputs()
+        while not self._attachment.is_current():
+            self._pause()
+        items = ", ".join(f"{tally.items:,} {tally.modality}" for tally in self._folder.collection.tallies())
+        log.info("Ready, with %s items to be found. Try `hashfed search` in another terminal.", items or "no")
+        while True:
+            self._pause()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._link.close()
+        self._node.join(_PARTING_SECONDS)
+
+    def _start(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._failures.put(error)
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _pause(self) -> None:
+        """Wait a moment, and raise in the main thread whatever has ended another."""
+        if self._stop.is_set():
+            raise _StoppedError
+        try:
+            failure = self._failures.get(timeout=_TICK_SECONDS)
+        except Empty:
+            return
+        raise failure
+
+    def _train(self) -> None:
+        for _ in range(_MOST_KILLS):
+            status = self._run_job()
+            if trained := self._folder.collection.trained():
+                self._folder.set_progress(None)
+                for line in TrainingReport.from_dict(trained.report).lines():
+                    log.info("%s", line)
+                return
+            if status >= 0:
+                progress = self._folder.progress()
+                # Stay long enough for the coordinator to learn that training failed.
+                time.sleep(_FAILURE_NOTICE_SECONDS)
+                raise HashfedError((progress and progress.error) or "Training failed; the cause is above.")
+            log.warning("Training was killed by signal %d; resuming from its checkpoint.", -status)
+        raise HashfedError(
+            f"Training was killed {_MOST_KILLS} times, most likely for lack of memory. "
+            "Free some, or give the features as .npy files, which are read from disk as needed."
+        )
+
+    def _run_job(self) -> int:
+        job = Child("hashfed_client.training.job", [str(self._folder.path)])
+        try:
+            with progress_bar() as show:
+                while (status := job.poll()) is None:
+                    if progress := self._folder.progress():
+                        show(progress)
+                    self._pause()
+            return status
+        finally:
+            job.stop()
+
+    def _report_changed_inputs(self) -> None:
+        try:
+            if (trained := self._folder.collection.trained()) and trained.inputs != inputs_digest(
+                self._folder
+            ):
+                log.warning(
+                    "The data or settings have changed since training. The encoder and codes stay as they "
+                    "are until you run `hashfed owner retrain`."
+                )
+        except HashfedError as error:
+            log.warning("%s The encoder and codes stay as they are.", error)

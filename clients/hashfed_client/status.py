@@ -1,0 +1,108 @@
+"""Where an owner stands: in brief for the coordinator, and in full for the owner."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hashfed.learning.report import TrainingReport
+from hashfed.runtime.locks import is_running
+from hashfed.tables import Table, moment
+from hashfed.trust import certificates
+from hashfed.trust.invites import address
+from hashfed.wire.flower import Status
+from hashfed_client.folder import OwnerFolder
+
+
+def training_status(folder: OwnerFolder) -> Status:
+    if (space := folder.received_space()) is None:
+        return Status()
+    if trained := folder.collection.trained():
+        report = TrainingReport.from_dict(trained.report)
+        return Status(
+            state="ready", progress=1, space=space.fingerprint, rows=report.rows, score=report.score
+        )
+    if folder.config().train is None:
+        return Status(state="ready", progress=1, space=space.fingerprint)
+    progress = folder.progress()
+    if progress and progress.stage == "failed":
+        return Status(state="failed", space=space.fingerprint)
+    share = 0.0 if progress is None else 1.0 if progress.stage == "coding" else min(progress.share, 1.0)
+    return Status(state="training", progress=share, space=space.fingerprint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnerStatus:
+    name: str
+    federation: str
+    coordinator: str
+    key: str
+    """The fingerprint of the owner's key."""
+    certificate_expires: float
+    running: bool
+    state: str
+    progress: float
+    error: str | None
+    codes: str
+    revision: int | None
+    encoder_revision: int | None
+    items: dict[str, int]
+    coded_from_labels: dict[str, int]
+    withdrawn: bool
+    report: dict[str, Any] | None
+
+    def text(self) -> str:
+        state = f"training, {self.progress:.0%} done" if self.state == "training" else self.state
+        lines = [
+            f"{self.name} in {self.federation} ({self.coordinator}): {state}; "
+            + ("running." if self.running else "not running. Start it with `hashfed owner run`."),
+            f"Key {self.key}, certified until {moment(self.certificate_expires)}.",
+        ]
+        if self.error:
+            lines.append(f"Training failed: {self.error}")
+        if self.revision:
+            encoder = f"; the encoder knows revision {self.encoder_revision}" if self.encoder_revision else ""
+            lines.append(f"The code space is at revision {self.revision}{encoder}.")
+        report = TrainingReport.from_dict(self.report) if self.report else None
+        lines += report.lines() if report else []
+        if self.withdrawn:
+            lines.append(
+                "The items in owner.yaml are withdrawn; `hashfed owner retrain --restore` brings them back."
+            )
+        items = Table(
+            f"Items (codes: {self.codes})", ["Modality", "Items", "Coded from labels", "Coded by the encoder"]
+        )
+        for modality, count in self.items.items():
+            items.add(
+                modality, count, self.coded_from_labels[modality], count - self.coded_from_labels[modality]
+            )
+        alpha = Table("Each modality's weight (α) by class", ["Class", *(report.alpha if report else ())])
+        if report and len(report.alpha) > 1:
+            for name in next(iter(report.alpha.values())):
+                alpha.add(name, *(weights.get(name) for weights in report.alpha.values()))
+        return "\n\n".join(["\n".join(lines), *(table.text() for table in (items, alpha) if table.rows)])
+
+
+def owner_status(folder: OwnerFolder) -> OwnerStatus:
+    identity, status, progress = folder.identity(), training_status(folder), folder.progress()
+    space, trained, tallies = (
+        folder.received_space(),
+        folder.collection.trained(),
+        folder.collection.tallies(),
+    )
+    return OwnerStatus(
+        name=identity.name,
+        federation=identity.membership.federation,
+        coordinator=address(identity.membership.host, identity.membership.port),
+        key=certificates.fingerprint(identity.certificate),
+        certificate_expires=identity.certificate.not_valid_after_utc.timestamp(),
+        running=is_running(folder.run_lock),
+        state=status.state,
+        progress=status.progress,
+        error=progress.error if progress and status.state == "failed" else None,
+        codes=folder.config().codes,
+        revision=space.revision if space else None,
+        encoder_revision=list(space.revisions).index(trained.space) + 1 if space and trained else None,
+        items={tally.modality: tally.items for tally in tallies},
+        coded_from_labels={tally.modality: tally.by_label for tally in tallies},
+        withdrawn=folder.collection.head().withdrawn,
+        report=trained.report if trained else None,
+    )

@@ -1,0 +1,1 @@
+"""From an owner's files to its encoder and its codes."""

@@ -1,0 +1,107 @@
+"""`owner check`: reads the data as training would, and says what would leave. It opens no connection."""
+
+from collections.abc import Iterator
+
+from hashfed.config.owner import OwnerConfig
+from hashfed.data.rows import Rows
+from hashfed.space.labels import ClassList
+from hashfed.tables import Table
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.identity import MEMBERSHIP_FILE
+from hashfed_client.training.coding import check_items, fields_at, listed
+from hashfed_client.training.encoders import new_encoder
+from hashfed_client.training.inputs import read_items, read_rows
+
+_NOTE = (
+    "Features, files, model weights and error messages never leave. A code reveals its item's likely "
+    "classes, and an item coded from its labels reveals those labels. Any hit's code counts as "
+    "disclosed. `hashfed owner ledger` lists what did leave."
+)
+
+
+def _known_classes(folder: OwnerFolder) -> ClassList | None:
+    if space := folder.received_space():
+        return space.class_list
+    if (folder.state / MEMBERSHIP_FILE).exists():
+        membership = folder.identity().membership
+        return ClassList(tuple(membership.classes), membership.numbered)
+    return None
+
+
+def _data(blocks: dict[str, Rows], checked_labels: bool) -> Table:
+    table = Table("The data reads well.", ["Block", "Rows", "Modalities (columns)", "Labelled", "Classes"])
+    if not checked_labels:
+        table.note = "Labels are not checked: give the federation's classes with --classes, or join first."
+    for key, rows in blocks.items():
+        shapes = (
+            f"{name} ({' + '.join(str(v.shape[1]) for v in views)})" for name, views in rows.features.items()
+        )
+        counts = (
+            (None, None) if rows.labels is None else (int(rows.labels.any(axis).sum()) for axis in (1, 0))
+        )
+        table.add(key, len(rows), ", ".join(shapes), *counts)
+    return table
+
+
+def _searchers(config: OwnerConfig) -> str:
+    policy = config.policy
+    who = "every admitted owner" if policy.allow is None else ", ".join(policy.allow) or "nobody"
+    limits = [
+        f"except {', '.join(policy.deny)}" if policy.deny else "",
+        f"at most {policy.max_k} hits a query" if policy.max_k else "",
+        f"at most {policy.queries_per_minute} queries a minute each" if policy.queries_per_minute else "",
+    ]
+    return "; ".join(filter(None, [who, *limits]))
+
+
+def _item_lines(config: OwnerConfig, items: Rows, by_label: bool) -> Iterator[tuple[str, str, str]]:
+    for modality, _, numbers in listed(config, items):
+        if not len(numbers):
+            continue
+        labelled = (
+            int(items.labels[numbers].any(axis=1).sum()) if by_label and items.labels is not None else 0
+        )
+        how = f"{labelled:,} coded from labels and {len(numbers) - labelled:,} by the encoder"
+        if by_label and items.labels is None:
+            how = "coded from their labels"
+        fields = f" and the fields {', '.join(items.fields)}" if items.fields else ""
+        example = " ".join(
+            [repr(items.ids[numbers[0]]), *(f"{k}={v!r}" for k, v in fields_at(items, numbers[0]).items())]
+        )
+        what = f"Ids, codes{fields} of {len(numbers):,} {modality} items, {how}; the first is {example}"
+        if config.codes == "publish":
+            yield what, "coordinator", "all, after training"
+        else:
+            yield what, "coordinator and the asker", "only the hits of each search"
+
+
+def check(folder: OwnerFolder, classes: ClassList | None = None) -> list[Table]:
+    config, classes = folder.config(), classes or _known_classes(folder)
+    leaving = Table("What would leave this machine:", ["What", "To", "When"], note=_NOTE)
+    leaving.add(
+        "Name, public key, modality names, row and item counts, progress, validation score",
+        "coordinator",
+        "always",
+    )
+    tables = [leaving]
+    if config.train:
+        rows = read_rows(folder, "train", classes, None)
+        items, by_label = read_items(folder, rows, classes)
+        check_items(items)
+        if folder.received_space():
+            new_encoder(folder)
+        tables.insert(
+            0, _data({"train": rows} | ({"items": items} if config.items else {}), classes is not None)
+        )
+        leaving.rows.extend(_item_lines(config, items, by_label))
+    if config.codes == "publish":
+        leaving.add("This owner's policy", "coordinator", "always")
+    leaving.add("Hits, with their ids, codes and fields", _searchers(config), "when they search")
+    if config.share:
+        leaving.add(
+            f"An item's {', '.join(config.share)}",
+            "coordinator and the asker",
+            "on demand, under the same policy",
+        )
+    leaving.add("A query's code or weights", "coordinator and holding owners", "when this owner searches")
+    return tables

@@ -1,0 +1,59 @@
+"""The owner's encoder. Torch loads only when one is really needed."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from hashfed.errors import HashfedError
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.store.collection import Trained
+
+if TYPE_CHECKING:
+    from hashfed.learning.encoder import Encoder
+
+
+def _recipe(folder: OwnerFolder) -> str:
+    """The module of a recipe of the owner's own may lie beside its data."""
+    recipe = folder.config().recipe
+    if ":" in recipe and str(folder.base) not in sys.path:
+        sys.path.append(str(folder.base))
+    return recipe
+
+
+def new_encoder(folder: OwnerFolder) -> "Encoder":
+    from hashfed.learning.encoder import Encoder
+
+    config = folder.config()
+    return Encoder(
+        folder.space(),
+        recipe=_recipe(folder),
+        training=config.training,
+        model=config.model,
+        device=config.device,
+        seed=config.seed,
+    )
+
+
+def require_trained(folder: OwnerFolder) -> Trained:
+    if trained := folder.collection.trained():
+        return trained
+    cause = "Start `hashfed owner run`, and wait until it has trained"
+    if folder.config().train is None:
+        cause = f"Add a `train` block to {folder.config_file}"
+    raise HashfedError(f"This owner has no encoder yet. {cause}. Searching by class names needs none.")
+
+
+class CurrentEncoder:
+    """Loads the encoder once, and again after each retraining."""
+
+    def __init__(self, folder: OwnerFolder) -> None:
+        self._folder = folder
+        self._loaded: tuple[Trained, Encoder] | None = None
+
+    def __call__(self) -> tuple[Trained, "Encoder"]:
+        trained = require_trained(self._folder)
+        if self._loaded is None or self._loaded[0].file != trained.file:
+            from hashfed.learning.encoder import Encoder
+
+            file, device = self._folder.state / trained.file, self._folder.config().device
+            self._loaded = trained, Encoder.load(file, device, recipe=_recipe(self._folder))
+        return self._loaded

@@ -1,0 +1,65 @@
+"""Reading the rows that an owner's settings name."""
+
+import hashlib
+from pathlib import Path
+
+from hashfed.config.blocks import Block
+from hashfed.data.blocks import block_digest, load_block
+from hashfed.data.rows import Extractors, Rows
+from hashfed.errors import HashfedError
+from hashfed.runtime.logs import log
+from hashfed.space.labels import ClassList
+from hashfed_client.folder import OwnerFolder
+
+_SHAPING_SETTINGS = {"recipe", "training", "model", "seed", "index_as"}
+
+
+def read_block(
+    folder: OwnerFolder,
+    block: Block,
+    base: Path,
+    origin: str,
+    classes: ClassList | None,
+    extractors: Extractors | None,
+) -> Rows:
+    train = folder.config().train
+    if train and block.first_class is None:
+        # A few labels seldom show where the numbering starts, and an owner numbers all of its own alike.
+        block = block.model_copy(update={"first_class": train.first_class})
+    rows = load_block(block, base, classes, origin=origin, extractors=extractors, cache=folder.cache)
+    for note in rows.notes:
+        log.info("%s", note)
+    return rows
+
+
+def read_rows(
+    folder: OwnerFolder, key: str, classes: ClassList | None, extractors: Extractors | None
+) -> Rows:
+    """The rows of the block `train`, `items` or `queries`."""
+    block: Block | None = getattr(folder.config(), key)
+    if block is None:
+        raise HashfedError(
+            f"{folder.config_file} has no `{key}` block. Add one; `hashfed owner init PATH` drafts it."
+        )
+    rows = read_block(folder, block, folder.base, f"{folder.config_file}: {key}", classes, extractors)
+    if key == "train" and classes is not None and rows.labels is None:
+        raise HashfedError(
+            f"{folder.config_file}: train has no `labels`. Add them: an encoder learns from labelled rows."
+        )
+    return rows
+
+
+def read_items(folder: OwnerFolder, training_rows: Rows, classes: ClassList | None) -> tuple[Rows, bool]:
+    """The rows that others can find, and whether their labels code them."""
+    items = folder.config().items
+    if items is None:
+        return training_rows, True
+    by_label = items.index_by == "labels"
+    return read_rows(folder, "items", classes if by_label else None, training_rows.extractors), by_label
+
+
+def inputs_digest(folder: OwnerFolder) -> str:
+    config = folder.config()
+    settings = config.model_dump_json(include=_SHAPING_SETTINGS, exclude_defaults=True)
+    blocks = [block_digest(block, folder.base) for block in (config.train, config.items) if block]
+    return hashlib.sha256("".join([settings, *blocks]).encode()).hexdigest()

@@ -1,0 +1,132 @@
+"""Training an owner's encoder and coding its items. `owner run` does this in a child process."""
+
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hashfed.data.rows import Rows
+from hashfed.errors import HashfedError
+from hashfed.runtime.children import run_as_child
+from hashfed.runtime.locks import locked
+from hashfed_client.folder import OwnerFolder, Progress
+from hashfed_client.store.collection import Entry, Trained
+from hashfed_client.training.additions import recoded_additions
+from hashfed_client.training.coding import Coder, check_items, chunks
+from hashfed_client.training.encoders import new_encoder
+from hashfed_client.training.inputs import inputs_digest, read_items, read_rows
+
+if TYPE_CHECKING:
+    from hashfed.learning.encoder import Encoder
+
+Watcher = Callable[[Progress], None]
+
+_REPORT_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Material:
+    """What the owner's files hold."""
+
+    digest: str
+    rows: Rows
+    items: Rows
+    by_label: bool
+
+    @classmethod
+    def read(cls, folder: OwnerFolder) -> "Material":
+        classes, old = folder.space().class_list, folder.collection.trained()
+        # Added items are kept as features, which mean something only under the extractors that made them.
+        extractors = old.extractors if old and folder.collection.batch_ids() else None
+        rows = read_rows(folder, "train", classes, extractors)
+        items, by_label = read_items(folder, rows, classes)
+        check_items(items)
+        return cls(inputs_digest(folder), rows, items, by_label)
+
+
+def _unwatched(_: Progress) -> None:
+    return None
+
+
+def needs_training(folder: OwnerFolder) -> bool:
+    return folder.config().train is not None and folder.collection.trained() is None
+
+
+def train(folder: OwnerFolder, watch: Watcher = _unwatched, *, restore: bool = False) -> Trained:
+    """The old encoder and codes stay in use until the very end, and remain after a failure."""
+    with locked(
+        folder.state / "train.lock", refusal=f"The owner in {folder.path} is training already. Wait for it."
+    ):
+        watch(Progress(stage="reading"))
+        material = Material.read(folder)
+        encoder = new_encoder(folder).fit(
+            material.rows.features,
+            material.rows.labels,
+            progress=lambda share: watch(Progress(stage="training", share=share)),
+            checkpoint=folder.state / "checkpoint.safetensors",
+        )
+        return install(folder, encoder, material, watch, restore=restore)
+
+
+def install(
+    folder: OwnerFolder,
+    encoder: "Encoder",
+    material: Material,
+    watch: Watcher = _unwatched,
+    *,
+    restore: bool = False,
+) -> Trained:
+    """Make `encoder` the owner's, and code every item with it, at one stroke."""
+    trained = Trained(
+        file=f"encoder-{secrets.token_hex(4)}.safetensors",
+        space=encoder.space.fingerprint,
+        inputs=material.digest,
+        widths=encoder.widths,
+        extractors=material.rows.extractors,
+        report=encoder.report.as_dict(),
+    )
+    coder = Coder(folder.config(), encoder, folder.space())
+
+    def entries() -> Iterator[Entry]:
+        done = 0
+        for chunk in chunks(material.items):
+            watch(Progress(stage="coding", share=done / len(material.items)))
+            yield from coder.entries(chunk, material.by_label)
+            done += len(chunk)
+
+    with locked(folder.edit_lock):
+        old = folder.collection.trained()
+        encoder.save(folder.state / trained.file)
+        folder.collection.swap(trained, entries(), recoded_additions(folder, coder), restore=restore)
+        # The encoder before stays, since another process may be about to load it.
+        for file in folder.state.glob("encoder-*.safetensors"):
+            if file.name not in (trained.file, old and old.file):
+                file.unlink()
+    return trained
+
+
+def _main(folder: OwnerFolder) -> None:
+    """The parent learns of progress and of failure through the folder."""
+    reported = 0.0
+
+    def watch(progress: Progress) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > _REPORT_SECONDS:
+            folder.set_progress(progress)
+            reported = time.monotonic()
+
+    try:
+        train(folder, watch)
+    except HashfedError as error:
+        with suppress(HashfedError):
+            folder.set_progress(Progress(stage="failed", error=str(error)))
+            sys.exit(1)
+        raise
+
+
+if __name__ == "__main__":
+    run_as_child(lambda: _main(OwnerFolder(Path(sys.argv[1]))))

@@ -1,0 +1,179 @@
+"""One federation's life, through the commands that people type. The tests follow on from each other."""
+
+import csv
+import io
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from federating import CLASSES, blobs, hashfed, owner_files
+
+from hashfed import CodeSpace, HashfedError
+from hashfed_client import Scope, connect
+from hashfed_sim.local import LocalFederation, write_owner
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    root = tmp_path_factory.mktemp("federation")
+    with LocalFederation(root, CodeSpace.build(CLASSES, 32), name="consortium") as federation:
+        federation.serve()
+        for name, modality, width, codes in [
+            ("photos", "image", 12, "publish"),
+            ("radio", "audio", 7, "hold"),
+        ]:
+            federation.owners[name] = write_owner(
+                root / name, owner_files(root / name, modality, width) | {"codes": codes}
+            )
+            token = hashfed("coordinator", "invite", name, "-d", root / "coordinator").stdout
+            assert f"Joined consortium as {name}" in hashfed("owner", "join", token, "-d", root / name).stdout
+            federation.start(name)
+        federation.wait_ready("photos", "radio")
+        with connect(root / "photos") as photos, connect(root / "radio") as radio:
+            yield SimpleNamespace(federation=federation, root=root, photos=photos, radio=radio)
+
+
+def ids(results):
+    return [hit.id for hit in results[0].hits]
+
+
+def status(world):
+    owners = json.loads(hashfed("coordinator", "status", "--json", "-d", world.root / "coordinator").stdout)[
+        "owners"
+    ]
+    return {owner["name"]: owner for owner in owners}
+
+
+def encoder_of(world, name):
+    return world.federation.owners[name].collection.trained().file
+
+
+def test_a_picture_finds_recordings_of_its_class_and_back(world):
+    for client, width, other in [(world.photos, 12, "radio"), (world.radio, 7, "photos")]:
+        features, labels = blobs(width, 8, seed=1)
+        for result, label in zip(client.search(features, k=5), labels, strict=True):
+            assert [(hit.owner, hit.id.split("-")[0], hit.classes[0]) for hit in result.hits] == [
+                (other, label, label)
+            ] * 5
+            assert result.missing == {}
+
+
+def test_the_command_prints_a_table_json_and_csv(world):
+    search = ["search", "-d", world.root / "photos", "-k", "3", "--where", "year=1991"]
+    assert "| radio | audio    | boat-" in hashfed(*search, "--class", "BOAT").stdout
+    (result,) = json.loads(hashfed(*search, "--item", "dog-3", "--json").stdout)
+    assert [(hit["classes"], hit["fields"]) for hit in result["hits"]] == [(["dog"], {"year": "1991"})] * 3
+    rows = list(
+        csv.DictReader(io.StringIO(hashfed(*search, "--row", "0", "--row", "2", "--format", "csv").stdout))
+    )
+    assert [(row["query"], row["classes"]) for row in rows] == [("0", "bird")] * 3 + [("1", "car")] * 3
+
+
+def test_both_sides_report_the_owners_state(world):
+    world.federation.wait(
+        lambda: all(owner["state"] == "ready" for owner in status(world).values()), "status"
+    )
+    radio = status(world)["radio"]
+    assert (radio["codes"], radio["items"], radio["rows"], radio["online"]) == (
+        "hold",
+        {"audio": 120},
+        120,
+        True,
+    )
+    text = hashfed("owner", "status", "-d", world.root / "photos").stdout
+    assert "ready; running" in text and "Validation score" in text
+
+
+def test_a_late_owner_is_found_and_nobody_retrains(world):
+    before = encoder_of(world, "photos"), encoder_of(world, "radio")
+    world.federation.admit("library", owner_files(world.root / "library", "text", 20))
+    assert world.photos.search(classes="car")[0].missing == {"library": "not ready"}
+    world.federation.start("library")
+    world.federation.wait_ready("library")
+    picture = blobs(12, 1, seed=2)[0][0]
+    assert {hit.id[:4] for hit in world.photos.search(picture, scope=Scope(modalities="text"))[0].hits} == {
+        "bird"
+    }
+    with connect(world.root / "library") as library:
+        hits = library.search(blobs(20, 1, seed=2)[0], k=60)[0].hits
+    assert {(hit.owner, hit.id[:4]) for hit in hits} == {("photos", "bird"), ("radio", "bird")}
+    assert (encoder_of(world, "photos"), encoder_of(world, "radio")) == before
+    world.federation.stop("library")
+
+
+def test_a_restart_does_not_train_again_and_only_reports_changed_inputs(world):
+    before = encoder_of(world, "radio")
+    world.federation.stop("radio")
+    assert world.photos.search(classes="car")[0].missing == {"radio": "offline"}
+    owner_files(world.root / "radio", "audio", 7, rows=124)
+    party = world.federation.start("radio")
+    world.federation.wait_ready("radio")
+    assert "changed since training" in party.log() and "Training:" not in party.log()
+    assert encoder_of(world, "radio") == before
+
+
+@pytest.mark.parametrize(("name", "asker", "width"), [("photos", "radio", 12), ("radio", "photos", 7)])
+def test_a_change_shows_in_the_very_next_search(world, name, asker, width):
+    owner, asker = getattr(world, name), getattr(world, asker)
+    features, _ = blobs(width, 4, seed=3)
+
+    def found():
+        hits = asker.search(classes=CLASSES, scope=Scope(owners=name, where={"shelf": "new"}))[0].hits
+        return {hit.id: hit.classes[0] for hit in hits}
+
+    owner.add(["007", "=b/é c"], features[:2], fields={"shelf": ["new", "new"]})
+    assert found() == {"007": "bird", "=b/é c": "boat"}
+    owner.add(["007"], features[3], fields={"shelf": ["new"]})
+    assert found() == {"007": "dog", "=b/é c": "boat"}
+    assert owner.remove(["=b/é c", "car-2", "never there"]) == {"=b/é c", "car-2"}
+    assert found() == {"007": "dog"}
+
+
+def test_a_bad_addition_changes_nothing(world):
+    before = world.federation.owners["photos"].collection.head()
+    with pytest.raises(HashfedError, match="12"):
+        world.photos.add(["wide"], np.ones((1, 13)))
+    with pytest.raises(HashfedError, match="ids has 2 entries for 1 rows"):
+        world.photos.add(["a", "b"], np.ones((1, 12)))
+    refusal = hashfed("owner", "add", "features.npy", ok=False, cwd=world.root / "photos").stderr
+    assert "no ids" in refusal
+    assert world.federation.owners["photos"].collection.head() == before
+
+
+def test_a_new_class_moves_no_ranking_and_a_retrained_owner_learns_it(world):
+    photos, query = world.root / "photos", blobs(7, 1, seed=4)[0]
+    before = world.radio.search(query, k=200)[0].hits
+    hashfed("coordinator", "classes", "add", "fish", "-d", world.root / "coordinator")
+    hashfed("coordinator", "classes", "rename", "dog", "hound", "-d", world.root / "coordinator")
+    owners = [world.federation.owners[name] for name in ("photos", "radio")]
+    world.federation.wait(lambda: all(owner.space().revision == 3 for owner in owners), "the new revision")
+    after = world.radio.search(query, k=200)[0].hits
+    assert [(hit.id, hit.score) for hit in after] == [(hit.id, hit.score) for hit in before]
+
+    fish = np.full((30, 12), 20, np.float32) + np.random.default_rng(0).normal(size=(30, 12))
+    np.save(photos / "one.npy", fish[:1])
+    (photos / "one.csv").write_text("id\nadded-fish\n")
+    assert "Added 1 items" in hashfed("owner", "add", "one.npy", "--ids", "one.csv:id", cwd=photos).stdout
+    np.save(photos / "features.npy", np.vstack([np.load(photos / "features.npy"), fish[1:]]))
+    with (photos / "rows.csv").open("a") as rows:
+        rows.writelines(f"\nfish-{row},fish,2000" for row in range(29))
+    assert "before," in hashfed("owner", "retrain", "-d", photos).stdout
+
+    assert "added-fish" in ids(world.radio.search(classes="fish", k=30))
+    everything = ids(world.radio.search(classes="hound", k=500, scope=Scope(owners="photos")))
+    assert "007" in everything and "car-2" not in everything and len(everything) == 150
+    assert [status(world)[name]["encoder_revision"] for name in ("photos", "radio")] == [3, 1]
+
+
+def test_predictions_list_every_item_least_sure_first(world):
+    rows = list(csv.DictReader(io.StringIO(hashfed("owner", "predict", "-d", world.root / "photos").stdout)))
+    certainties = [float(row["certainty"]) for row in rows]
+    assert len(rows) == 150 and certainties == sorted(certainties)
+    assert {row["id"]: row["class_1"] for row in rows}["007"] == "hound"
+
+
+def test_withdrawing_removes_everything(world):
+    hashfed("owner", "remove", "--all", "-d", world.root / "photos")
+    assert ids(world.radio.search(classes="car", scope=Scope(owners="photos"))) == []
+    assert list(world.federation.coordinator.codes.live_items("photos")) == []
