@@ -95,6 +95,7 @@ class Encoder:
         features: Any,
         labels: Any,
         *,
+        first_class: int | None = None,
         progress: Callable[[float], None] | None = None,
         checkpoint: PathLike | None = None,
     ) -> "Encoder":
@@ -104,7 +105,8 @@ class Encoder:
         """
         start = time.perf_counter()
         checked = as_features(features)
-        job = self._job(checked, label_matrix(labels, self.space.class_list), progress, checkpoint)
+        truth = label_matrix(labels, self.space.class_list, first_class=first_class)
+        job = self._job(checked, truth, progress, checkpoint)
         with seeded(self._seed, self._device):
             model: Model
             if self._model == "cmtm" or (self._model is None and len(all_views(checked)) > 1):

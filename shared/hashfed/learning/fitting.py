@@ -21,7 +21,7 @@ from hashfed.learning.networks import FastNetwork
 from hashfed.learning.recipes import Recipe
 from hashfed.learning.report import TrainingReport
 from hashfed.learning.scaling import Scaling
-from hashfed.learning.tuning import best_scaling, fast_plan, fast_width, prime
+from hashfed.learning.tuning import best_scaling, fast_plan, fast_width, prime, retrainings
 from hashfed.learning.validation import Assessment, assess, brier, split
 
 _UNASSESSED = Assessment(None, None, {})
@@ -81,10 +81,10 @@ class _Fit:
         network = self._network(given.width or 4096)
         outcome = self._train(network, self._feed(scalings, self.rows), plan, 1.0)
         sample = self._feed(scalings, self.rows[:: 1 + len(self.rows) // 5000])
-        return _Fitted(Mhn(scalings, network, self._calibrate(network, sample)[0]), outcome)
+        return _Fitted(Mhn(scalings, [network], self._calibrate(network, sample)[0]), outcome)
 
     def _fast(self) -> _Fitted:
-        """Train while validation rows gain, and calibrate on them; then train that long on every row."""
+        """Train while validation rows gain, and calibrate on them; then add networks that saw every row."""
         job = self.job
         train, check = split(self.labels, job.seed)
         scalings = [best_scaling(view, self.labels, self.rows, job.multi_label) for view in self.views]
@@ -94,7 +94,7 @@ class _Fit:
             outcome = self._train(
                 network, feed, replace(plan, epochs=job.training.epochs or _BLIND_EPOCHS), 1
             )
-            return _Fitted(Mhn(scalings, network, self._calibrate(network, feed)[0]), outcome)
+            return _Fitted(Mhn(scalings, [network], self._calibrate(network, feed)[0]), outcome)
         validation, truth = self._feed(scalings, check), self.labels[check]
 
         def error(candidate: nn.Module) -> float:
@@ -105,11 +105,15 @@ class _Fit:
         share, judge = 0.5 if again else 1, None if job.training.epochs else error
         outcome = self._train(network, self._feed(scalings, train), plan, share, judge)
         calibration, probabilities = self._calibrate(network, validation)
+        networks = [network]
         if again:
-            network, plan = self._fast_network(), replace(plan, epochs=outcome.epochs)
-            outcome = self._train(network, self._feed(scalings, self.rows), plan, share)
+            count = retrainings(outcome.epochs, len(self.rows), sum(view.shape[1] for view in self.views))
+            feed, plan = self._feed(scalings, self.rows), replace(plan, epochs=outcome.epochs)
+            for _ in range(count):
+                networks.append(self._fast_network())
+                outcome = self._train(networks[-1], feed, plan, share / count)
         return _Fitted(
-            Mhn(scalings, network, calibration), outcome, assess(probabilities, truth, job.classes)
+            Mhn(scalings, networks, calibration), outcome, assess(probabilities, truth, job.classes)
         )
 
     def _fast_network(self) -> HashingNetwork:

@@ -69,23 +69,24 @@ class HashingNetwork(nn.Module):
 
 @dataclass(frozen=True)
 class Mhn:
-    """One modality's trained network, on its concatenated views."""
+    """One modality's trained networks, on its concatenated views. Their outputs are averaged."""
 
     scalings: Sequence[Scaling]
-    network: HashingNetwork
+    networks: Sequence[HashingNetwork]
     calibration: Calibration
 
     def outputs(self, views: Sequence[Matrix]) -> Tensor:
         pairs = zip(self.scalings, views, strict=True)
-        inputs = [as_tensor(scaling.apply(view), self.network.w.device) for scaling, view in pairs]
-        outputs: Tensor = self.network(inputs)
-        return outputs
+        inputs = [as_tensor(scaling.apply(view), self.networks[0].w.device) for scaling, view in pairs]
+        return torch.stack([network(inputs) for network in self.networks]).mean(dim=0)
 
     def probabilities(self, views: Sequence[Matrix]) -> Tensor:
-        return self.calibration(self.network.scores(self.outputs(views)))
+        return self.calibration(self.networks[0].scores(self.outputs(views)))
 
     def arrays(self) -> Arrays:
-        arrays = nest("network", weights_of(self.network)) | nest("calibration", self.calibration.arrays())
+        arrays = nest("calibration", self.calibration.arrays())
+        for number, network in enumerate(self.networks):
+            arrays |= nest(f"network{number}", weights_of(network))
         for number, scaling in enumerate(self.scalings):
             arrays |= nest(f"scaling{number}", scaling.arrays())
         return arrays
@@ -99,7 +100,7 @@ class MhnModel:
 
     @property
     def gives_g(self) -> bool:
-        return all(mhn.network.gives_g for mhn in self.mhns.values())
+        return all(mhn.networks[0].gives_g for mhn in self.mhns.values())
 
     def probabilities(self, features: Features) -> Tensor:
         return _mean([self.mhns[name].probabilities(views) for name, views in features.items()], features)
@@ -110,7 +111,13 @@ class MhnModel:
     def state(self) -> tuple[dict[str, Any], Arrays]:
         parts, arrays = [], {}
         for number, (name, mhn) in enumerate(self.mhns.items()):
-            parts.append({"modality": name, "views": len(mhn.scalings), "width": mhn.network.width})
+            parts.append(
+                {
+                    "modality": name,
+                    "views": len(mhn.scalings),
+                    "widths": [network.width for network in mhn.networks],
+                }
+            )
             arrays |= nest(str(number), mhn.arrays())
         return {"mhns": parts}, arrays
 
@@ -121,10 +128,11 @@ class MhnModel:
         for number, part in enumerate(header["mhns"]):
             own: dict[str, Any] = unnest(str(number), arrays)
             scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(part["views"])]
-            network = HashingNetwork(recipe, [len(scaling.scale) for scaling in scalings], w, part["width"])
-            set_weights(network, unnest("network", own))
-            calibration = Calibration(**unnest("calibration", own))
-            mhns[part["modality"]] = Mhn(scalings, network.to(w.device).eval(), calibration)
+            columns = [len(scaling.scale) for scaling in scalings]
+            networks = [HashingNetwork(recipe, columns, w, width) for width in part["widths"]]
+            for member, network in enumerate(networks):
+                set_weights(network.to(w.device).eval(), unnest(f"network{member}", own))
+            mhns[part["modality"]] = Mhn(scalings, networks, Calibration(**unnest("calibration", own)))
         return cls(mhns)
 
 

@@ -35,7 +35,7 @@ class _KeptGradient(torch.autograd.Function):
         return gradient, to_rows, torch.mm(rows.t(), gradient, out=ctx.memory[0]), None
 
 
-class _Layer(nn.Module):
+class Layer(nn.Module):
     """A linear layer on concatenated views, any of which may be sparse."""
 
     def __init__(self, columns: Sequence[int], width: int) -> None:
@@ -67,8 +67,8 @@ class FastNetwork(nn.Module):
 
     def __init__(self, columns: Sequence[int], outputs: int, width: int = 192, dropout: float = 0.4) -> None:
         super().__init__()
-        self.first = _Layer(columns, width)
-        self.second = _Layer([width], width)
+        self.first = Layer(columns, width)
+        self.second = Layer([width], width)
         self.last = nn.Linear(width, outputs)
         self.dropout = dropout
 
@@ -91,8 +91,8 @@ class PaperNetwork(nn.Module):
 
     def __init__(self, columns: Sequence[int], outputs: int, width: int = 4096) -> None:
         super().__init__()
-        self.first = _Layer(columns, width)
-        self.second = _Layer([width], width)
+        self.first = Layer(columns, width)
+        self.second = Layer([width], width)
         self.last = nn.Linear(width, outputs)
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:

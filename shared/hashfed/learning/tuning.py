@@ -62,6 +62,11 @@ def prime(network: FastNetwork, labels: Labels, multi_label: bool, scores_classe
             network.last.bias.copy_(shares.logit() if multi_label else shares.log())
 
 
+def retrainings(epochs: int, rows: int, columns: int) -> int:
+    """Networks that overfit early differ most from each other, so averaging gains most, and costs least."""
+    return 2 if epochs <= 20 and rows * columns <= 2**22 else 1
+
+
 def fast_plan(rows: int, given: Training) -> Plan:
     """Batches grow and epochs shrink as the rows grow."""
     batch_size = given.batch_size or min(max(16, rows // 8), max(128, rows // 256), 1024)
