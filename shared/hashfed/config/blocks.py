@@ -16,6 +16,8 @@ def _checked_name(name: str) -> str:
 
 
 def _listed(value: object) -> object:
+    if value is None:
+        raise ValueError("is empty. Give it a value")
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -44,7 +46,6 @@ class Source(Section):
     kind: Kind | None = None
     extractor: str | None = None
     revision: str | None = None
-    layer: NonNegativeInt | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -74,7 +75,7 @@ def _selection(value: object) -> object:
 
 class Block(Section):
     features: Annotated[
-        dict[Name, Annotated[tuple[Source, ...], Field(min_length=1), BeforeValidator(_listed)]],
+        dict[Name, Annotated[tuple[Source, ...], BeforeValidator(_listed)]],
         Field(min_length=1),
     ]
     labels: Source | None = None
@@ -86,9 +87,12 @@ class Block(Section):
     fields: dict[Name, Source] = Field(default_factory=dict)
     titles: Source | None = None
     links: Source | None = None
+    previews: Source | None = None
 
     @model_validator(mode="after")
-    def _has_labels_to_index_by(self) -> Self:
+    def _is_complete(self) -> Self:
+        if not all(self.features.values()):
+            raise ValueError("a modality under `features` lists no source. Give it one, or remove it")
         if self.index_by == "labels" and self.labels is None:
             raise ValueError("`index_by: labels` needs `labels`. Add them, or remove `index_by`")
         return self
@@ -98,8 +102,9 @@ class Block(Section):
         for modality, views in self.features.items():
             for number, view in enumerate(views):
                 yield view_key(modality, number, len(views)), view
-        others = {"ids": self.ids, "labels": self.labels, "titles": self.titles, "links": self.links}
-        yield from ((key, source) for key, source in others.items() if source)
+        for key in ("ids", "labels", "titles", "links", "previews"):
+            if source := getattr(self, key):
+                yield key, source
         yield from ((f"fields.{name}", source) for name, source in self.fields.items())
 
 

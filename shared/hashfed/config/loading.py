@@ -83,7 +83,12 @@ def parse(model: type[T], document: object, origin: str) -> T:
             if problem["type"] != "missing" or problem["loc"][:-1] not in misspelt:
                 place, sentence = _explain(problem, document, schema)
                 places.setdefault(f"{origin}: {place}" if place else origin, []).append(sentence)
-        lines = [f"{place}: {' Or: '.join(dict.fromkeys(said))}" for place, said in places.items()]
+        # Where one member of a union got further than the others, it is the one that the user meant.
+        lines = [
+            f"{place}: {' Or: '.join(dict.fromkeys(said))}"
+            for place, said in places.items()
+            if not any(other.startswith((f"{place}.", f"{place}[")) for other in places)
+        ]
         raise HashfedError("\n".join(lines[:_MOST_PROBLEMS])) from error
 
 

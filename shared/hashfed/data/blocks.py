@@ -19,8 +19,8 @@ from hashfed.data.formats.files import DATA_SUFFIXES, is_array_file, locate
 from hashfed.data.formats.folders import list_files
 from hashfed.data.formats.numbers import is_word
 from hashfed.data.formats.table import fold, listing, names_a_label
-from hashfed.data.media.extraction import extract_view
-from hashfed.data.media.items import raw_items, raw_kind
+from hashfed.data.media.extraction import extract_view, spec_for
+from hashfed.data.media.items import paths_of, raw_items, raw_kind
 from hashfed.data.rows import Extractors, Index, Rows, Spec
 from hashfed.errors import HashfedError
 from hashfed.space.labels import ClassList
@@ -76,15 +76,17 @@ def load_block(
             fields={name: texts(f"fields.{name}") for name in block.fields},
             titles=texts("titles") if block.titles else None,
             links=texts("links") if block.links else None,
+            previews=paths_of(parts["previews"], texts("previews")) if block.previews else None,
+            numbered=not (block.ids or next(iter(parts.values())).lists_files),
             notes=notes,
         )
         for key, modality in _views(block):
             with located(key):
                 part, spec = parts[key], specs[key]
                 if kind := raw_kind(part, spec):
-                    items = raw_items(part, kind, rows)
+                    items = raw_items(part, kind, texts(key))
                     loaded.raw.setdefault(modality, items)
-                    matrix, spec = extract_view(items, kind, part.source, base, spec, cache, notes)
+                    matrix, spec = extract_view(items, spec_for(part.source, kind, base, spec), cache, notes)
                 else:
                     matrix, spec = read_features(part, rows, _context(part, parts, selection), spec, notes)
             loaded.features.setdefault(modality, []).append(matrix)
@@ -128,7 +130,7 @@ def _ids(parts: Mapping[str, Part], count: int) -> list[str]:
             return parts["ids"].texts()
     first = next(iter(parts.values()))
     # A file's number would change whenever another is added to the folder.
-    return first.texts(0) if first.path.is_dir() else list(map(str, range(count)))
+    return first.texts(0) if first.lists_files else list(map(str, range(count)))
 
 
 def _check_ids(ids: Sequence[str], rows: Index, key: str) -> None:
@@ -154,7 +156,7 @@ def _context(view: Part, parts: Mapping[str, Part], selection: Selection | None)
             roles |= dict.fromkeys(columns if part is labels else part.positions(), part.key)
     if labels is None:
         return Context(roles)
-    names = [labels.table.names[at] for at in columns] if labels.table and labels.table.names else []
+    names = [labels.names[at] for at in columns] if labels.names else []
     cells = labels.texts(columns[0]) if len(columns) == 1 else None
     return Context(roles, frozenset(fold(name) for name in names if is_word(name)), cells)
 
@@ -194,9 +196,9 @@ def block_digest(block: Block, base: Path) -> str:
     if any(not is_array_file(view.file) for views in block.features.values() for view in views):
         parts = _open(block, selection, base)
         for part in (parts[key] for key, _ in _views(block)):
-            if part.table and not part.path.is_dir() and (kind := raw_kind(part, None)):
+            if part.table and not part.lists_files and (kind := raw_kind(part, None)):
                 part.index = np.arange(part.table.shape[0])
-                files += [item for item in raw_items(part, kind, part.index) if isinstance(item, Path)]
+                files += [item for item in raw_items(part, kind, part.texts()) if isinstance(item, Path)]
     for path in files:
         try:
             with path.open("rb") as file:

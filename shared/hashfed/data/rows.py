@@ -48,6 +48,9 @@ class Rows:
     fields: dict[str, list[str]] = field(default_factory=dict)
     titles: list[str] | None = None
     links: list[str] | None = None
+    previews: list[Path | None] | None = None
+    numbered: bool = False
+    """Whether the ids are only the rows' numbers."""
     raw: dict[str, list[Path | str]] = field(default_factory=dict)
     """For a modality of raw media, each row's file or text; empty text where it has none."""
     extractors: Extractors = field(default_factory=dict)
@@ -75,5 +78,6 @@ class Rows:
             fields={name: some(values) for name, values in self.fields.items()},
             titles=None if self.titles is None else some(self.titles),
             links=None if self.links is None else some(self.links),
+            previews=None if self.previews is None else some(self.previews),
             raw={name: some(values) for name, values in self.raw.items()},
         )

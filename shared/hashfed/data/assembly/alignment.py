@@ -37,7 +37,7 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
     _check_empty_rows([part for part in positional if part.table], count, positional)
     if len(positional) > 1:
         notes += [
-            f"{p}: files are matched to rows in alphabetical order." for p in positional if p.path.is_dir()
+            f"{p}: files are matched to rows in alphabetical order." for p in positional if p.lists_files
         ]
     for part, (lead, index) in joins.items():
         part.index = np.append(index, -1)[lead.index]

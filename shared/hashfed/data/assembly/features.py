@@ -30,6 +30,18 @@ class Context:
     """Each row's label as it is written, where they lie in one column."""
 
 
+def plain_spec(width: int) -> Spec:
+    """The spec of a matrix that is used as it is."""
+    return {
+        "kind": "features",
+        "width": width,
+        "names": [],
+        "offered": width,
+        "dropped": [],
+        "transposed": False,
+    }
+
+
 def read_features(
     part: Part, rows: Index, context: Context, spec: Spec | None, notes: list[str]
 ) -> tuple[Matrix, Spec]:
@@ -68,10 +80,9 @@ def read_features(
             notes.append(
                 f"{part}: column {_name(part, kept[0])} is a feature. If it holds ids, `exclude` it."
             )
-    names = [part.table.names[at] for at in kept] if part.table and part.table.names else []
+    names = [part.names[at] for at in kept] if part.names else []
     return matrix, spec or {
-        "kind": "features",
-        "width": int(matrix.shape[1]),
+        **plain_spec(int(matrix.shape[1])),
         "names": names if all(map(is_word, names)) and len(set(map(fold, names))) == len(names) else [],
         "offered": len(offered),
         "dropped": [number for number, at in enumerate(offered) if at in reasons],
@@ -86,9 +97,9 @@ def _name(part: Part, at: int) -> str:
 def _known_use(part: Part, at: int, context: Context) -> str | None:
     """Why a column is no feature, going by the block's settings and the header."""
     role = context.roles.get(at)
-    if role in ("labels", "ids") or (role and not part.asked):
+    if role in ("labels", "ids") or (role and at not in part.singled_out):
         return f"it is read for `{role}`"
-    if part.asked or not part.table:
+    if at in part.singled_out or not part.table:
         return None
     if at == part.joined_by or part.source.id in (part.table.name(at), str(at)):
         return "it holds ids"
@@ -141,8 +152,8 @@ def _telltale(part: Part, at: int, context: Context) -> str | None:
 
 
 def _as_in_training(part: Part, offered: list[int], kept: list[int], spec: Spec) -> list[int]:
-    if spec["names"] and part.table and part.table.names:
-        positions = {fold(part.table.names[at]): at for at in offered}
+    if spec["names"] and part.names:
+        positions = {fold(part.names[at]): at for at in offered}
         absent = [name for name in spec["names"] if fold(name) not in positions]
         if not absent:
             return [positions[fold(name)] for name in spec["names"]]
@@ -176,7 +187,7 @@ def _check_no_words(part: Part, table: Table, kept: list[int]) -> None:
         raise HashfedError(
             f"{part.source} has text, not numbers, in the columns {listing(words)}. Leave them out, as in "
             f"{{file: {part.source.file}, exclude: [{listing(words)}]}}, or name one column of raw text or paths, "
-            f"as in {part.source.file}:{words[0]}."
+            f"as in {part.source.file}:{words[0]}. If each line is one text, set `separator: none`."
         )
 
 

@@ -61,7 +61,7 @@ def join(lead: Part, other: Part, id_name: str) -> Index | None:
     pairs = list(product(_keys(lead, id_name), _keys(other, id_name)))
     evidence = [_evidence(*pair) for pair in pairs]
     if not any(evidence):
-        if other.source.id not in (None, "none") or (pairs and (lead.path.is_dir() or other.path.is_dir())):
+        if other.source.id not in (None, "none") or (pairs and (lead.lists_files or other.lists_files)):
             raise HashfedError(
                 f"{other} and {lead} have no ids in common. Name the column of ids in each with `id`, "
                 "or set `id: none` to match their rows by position."

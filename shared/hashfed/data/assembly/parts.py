@@ -1,8 +1,9 @@
 """A source once it is open: a table or a matrix, and which of its rows belong to the block's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,31 @@ class Part:
         return self.content if isinstance(self.content, Table) else None
 
     @property
+    def lists_files(self) -> bool:
+        return bool(self.table and self.table.lists_files)
+
+    @property
+    def folder(self) -> Path:
+        """Where the paths in it start from."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
     def asked(self) -> tuple[str, ...]:
         """The columns that the source asks for. After the colon comes a column, unless it names an array."""
         names_column = self.source.part and (self.table or "" in self.entries)
         return (str(self.source.part), *self.source.columns) if names_column else self.source.columns
+
+    @cached_property
+    def singled_out(self) -> set[int]:
+        """The columns that the source names one by one, as against by a range or a pattern."""
+        picks = (
+            pick_columns([word], self.names, self.content.shape[1], str(self.path)) for word in self.asked
+        )
+        return {picked[0] for picked in picks if len(picked) == 1}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.table.names if self.table else ()
 
     def shares(self, other: "Part") -> bool:
         """Whether both take their columns from one table or array."""
@@ -65,10 +87,10 @@ class Part:
         )
 
     def positions(self) -> list[int]:
-        names, width = self.table.names if self.table else (), self.content.shape[1]
+        names, width = self.names, self.content.shape[1]
         if self.asked:
             chosen = pick_columns(self.asked, names, width, str(self.path))
-        elif self.path.is_dir():
+        elif self.lists_files:
             chosen = [names.index("folder" if self.key == "labels" else "path")]
         else:
             chosen = list(range(width))
@@ -89,7 +111,7 @@ class Part:
         if at is None:
             at, *others = self.positions()
             if others:
-                names = f": {listing(self.table.names)}" if self.table and self.table.names else ""
+                names = f": {listing(self.names)}" if self.names else ""
                 raise HashfedError(
                     f"{self.source} has {len(others) + 1} columns{names}. Name one after a colon."
                 )

@@ -70,7 +70,7 @@ def open_file(path: Path, source: Source, wanted: frozenset[str] = frozenset()) 
     """What a file or folder holds. `wanted` are names of columns, which help to find a table's header."""
     suffix = path.suffix.lower()
     with _reading(path):
-        if path.is_dir():
+        if path.is_dir() or media_kind(path) in ("image", "audio"):
             return read_folder(path, source)
         with path.open("rb") as file:
             start = file.read(2)
@@ -78,7 +78,7 @@ def open_file(path: Path, source: Source, wanted: frozenset[str] = frozenset()) 
             raise HashfedError(f"{path} is empty. Copy or save it again.")
         if suffix in _PICKLES or b"\x80\x02" <= start <= b"\x80\x05":
             raise arrays.pickle_refusal(path)
-        if suffix in _UNREAD or media_kind(path) in ("image", "audio"):
+        if suffix in _UNREAD:
             raise HashfedError(
                 f"{path} is not a file of features or labels. Save those as {listing(DATA_SUFFIXES)}; "
                 "for raw media, name their folder or a table of their paths."

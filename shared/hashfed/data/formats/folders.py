@@ -1,4 +1,4 @@
-"""A folder of raw files, as a table of their paths and the parts of their names."""
+"""Raw files, as a table of their paths and the parts of their names."""
 
 import os
 from collections import Counter
@@ -57,12 +57,12 @@ def list_files(folder: Path) -> list[PurePath]:
 
 
 def read_folder(path: Path, source: Source) -> Table:
-    """Columns `path`, `file`, `name`, `folder`, and `name.0`, `name.1`... for a name's parts between underscores."""
+    """A row for each file of a folder, or for one file. `name.0` is a name up to its first underscore."""
     from hashfed.data.media.extractors import plugins
 
-    everything = list_files(path)
+    everything = list_files(path) if path.is_dir() else [PurePath(path.name)]
     kind = source.kind or usual_kind(everything)
-    takes_any = source.extractor in plugins().names
+    takes_any = not source.kind and source.extractor in plugins().names
     files = [file for file in everything if takes_any or (kind and media_kind(file) == kind)]
     if not files:
         raise HashfedError(
@@ -86,4 +86,10 @@ def read_folder(path: Path, source: Source) -> Table:
         if others
         else []
     )
-    return Table(path, list(columns), [np.array(cells, TEXT) for cells in columns.values()], notes=notes)
+    return Table(
+        path,
+        list(columns),
+        [np.array(cells, TEXT) for cells in columns.values()],
+        lists_files=True,
+        notes=notes,
+    )

@@ -90,6 +90,8 @@ class Table:
     path: Path
     names: Sequence[str]
     columns: Sequence[NDArray[Any]]
+    lists_files: bool = False
+    """Whether its rows are a folder's files."""
     # The rest describes a delimited file. Empty rows are left out, so `slots` says which of the file's
     # `records` each row is.
     lines: NDArray[np.int64] | None = None

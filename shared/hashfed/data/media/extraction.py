@@ -1,1 +1,131 @@
-def extract_view(*a): ...
+"""From a view's files or texts to its matrix: in batches, through the cache, past unreadable files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import track
+
+from hashfed.config.blocks import Source
+from hashfed.data.formats.arrays import Matrix
+from hashfed.data.media import tfidf
+from hashfed.data.media.cache import content_key, open_cache
+from hashfed.data.media.decoding import read_text
+from hashfed.data.media.extractors import Extractor, choose, extractor_name, load_extractor
+from hashfed.data.media.items import Item
+from hashfed.data.rows import Spec, take_rows
+from hashfed.errors import HashfedError
+from hashfed.tables import printable
+
+_BATCH_ITEMS = 32
+_BATCH_BYTES = 2**25
+
+
+def spec_for(source: Source, kind: str, base: Path, trained: Spec | None) -> Spec:
+    if trained and source.extractor and extractor_name(source, kind, base) != trained["name"]:
+        raise HashfedError(
+            f"the training rows went through {trained['name']}, so these cannot go through {source.extractor}. "
+            "Remove `extractor` here, or train again."
+        )
+    return trained or choose(source, kind, base)
+
+
+def extract_view(
+    items: Sequence[Item], spec: Spec, cache: Path | None, notes: list[str]
+) -> tuple[Matrix, Spec]:
+    """A row for each item, all NaN for one that cannot be read; and `spec` with what was learnt from them."""
+    skipped: list[str] = []
+    if spec["name"] == tfidf.NAME:
+        texts = {row: text for row, item in enumerate(items) if (text := _read(read_text, item, skipped))}
+        matrix, spec = tfidf.features(list(texts.values()), spec)
+        rows = list(texts)
+    else:
+        vectors = _vectors(items, spec, cache, skipped)
+        rows = sorted(vectors)
+        matrix = np.array([vectors[row] for row in rows])
+    if not rows:
+        raise HashfedError(" ".join(["no item can be read.", *skipped[:3]]))
+    notes += skipped
+    index = np.full(len(items), -1)
+    index[rows] = np.arange(len(rows))
+    return take_rows(matrix, index), {**spec, "width": int(matrix.shape[1])}
+
+
+def extract_one(item: Item, spec: Spec) -> Matrix:
+    """The features of a query, which leaves no trace in the cache."""
+    extractor = None if spec["name"] == tfidf.NAME else load_extractor(spec)
+    skipped: list[str] = []
+    if (decoded := _read(extractor.read if extractor else read_text, item, skipped)) is None:
+        raise HashfedError(
+            f"{skipped[0] if skipped else 'The query is empty.'} Give a readable {spec['kind']}."
+        )
+    return _extract(extractor, [decoded], spec) if extractor else tfidf.features([decoded], spec)[0]
+
+
+def _read(reader: Any, item: Item, skipped: list[str]) -> Any:
+    try:
+        return reader(item) if item else None
+    except ModuleNotFoundError as error:
+        raise HashfedError(
+            f"reading {item} needs {error.name}. Run: pip install 'hashfed[media]'."
+        ) from error
+    except (OSError, ValueError) as error:
+        cause = (
+            "it is not UTF-8 text"
+            if isinstance(error, UnicodeError)
+            else getattr(error, "strerror", "") or error
+        )
+        skipped.append(printable(f"Cannot read {item}: {str(cause).rstrip('.')}."))
+        return None
+
+
+def _extract(extractor: Extractor, decoded: Sequence[Any], spec: Spec) -> NDArray[np.float32]:
+    matrix = np.asarray(extractor.extract(decoded), np.float32)
+    if matrix.ndim != 2 or len(matrix) != len(decoded) or not np.isfinite(matrix).all():
+        raise HashfedError(
+            f"the extractor {spec['name']} did not give one row of finite numbers for each item."
+        )
+    return matrix
+
+
+def _vectors(
+    items: Sequence[Item], spec: Spec, folder: Path | None, skipped: list[str]
+) -> dict[int, NDArray[np.float32]]:
+    keys = {
+        row: key
+        for row, item in enumerate(items)
+        if (key := _read(lambda it: content_key(it, spec), item, skipped))
+    }
+    with open_cache(folder) as cache:
+        found = {key: vector for key in set(keys.values()) if (vector := cache.get(key)) is not None}
+        wanted = {key: items[row] for row, key in keys.items() if key not in found}
+        for batch in _batches(wanted, spec):
+            extractor = load_extractor(spec)
+            decoded = {
+                key: got for key in batch if (got := _read(extractor.read, wanted[key], skipped)) is not None
+            }
+            if decoded:
+                made = dict(zip(decoded, _extract(extractor, list(decoded.values()), spec), strict=True))
+                cache.put(made)
+                found |= made
+    return {row: found[key] for row, key in keys.items() if key in found}
+
+
+def _batches(items: dict[bytes, Item], spec: Spec) -> Iterator[list[bytes]]:
+    console = Console(stderr=True)
+    if items and not console.is_terminal:
+        console.print(f"Extracting {len(items):,} items with {spec['name']}", markup=False, highlight=False)
+    batch: list[bytes] = []
+    size = 0
+    hidden = not (items and console.is_terminal)
+    for key, item in track(items.items(), f"Extracting {spec['kind']}", console=console, disable=hidden):
+        batch.append(key)
+        size += item.stat().st_size if isinstance(item, Path) else len(item)
+        if len(batch) == _BATCH_ITEMS or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

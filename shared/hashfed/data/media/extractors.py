@@ -1,15 +1,31 @@
 """What an extractor is, and which one a source gets."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from hashfed.config.blocks import Source
+from hashfed.data.media import tfidf
+from hashfed.data.rows import Spec
+from hashfed.errors import HashfedError
+
+DEFAULTS = {
+    "image": "facebook/dinov2-small",
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+    "audio": "openai/whisper-base",
+}
+# Rises with any change to decoding, windows or pooling, since stored encoders rely on them.
+_TREATMENT = 1
+
 
 class Extractor(Protocol):
-    """A plug-in's entry point, in the group `hashfed.extractors`, is a class like this one, made with no arguments."""
+    """A plug-in is a class like this, made with no arguments, under the entry point `hashfed.extractors`."""
 
     @property
     def revision(self) -> str:
@@ -24,3 +40,98 @@ class Extractor(Protocol):
 
 def plugins() -> EntryPoints:
     return entry_points(group="hashfed.extractors")
+
+
+def extractor_name(source: Source, kind: str, base: Path) -> str:
+    name = source.extractor or DEFAULTS.get(kind)
+    if name is None:
+        raise HashfedError(
+            f"{source} names files that are not images, audio or text. Give their features instead, or the "
+            "`extractor` of a plug-in that reads them."
+        )
+    folder = base / Path(name).expanduser()
+    return (
+        str(folder.resolve())
+        if name != tfidf.NAME and name not in plugins().names and folder.is_dir()
+        else name
+    )
+
+
+def choose(source: Source, kind: str, base: Path) -> Spec:
+    """The extractor for training rows, pinned to its present revision. No model is loaded."""
+    name = extractor_name(source, kind, base)
+    if name in plugins().names:
+        revision = _plugin(name).revision
+    elif kind == "file" or (name == tfidf.NAME and kind != "text"):
+        raise HashfedError(f"the extractor {name} cannot read the files of {source}. Choose another.")
+    elif name == tfidf.NAME:
+        revision = tfidf.REVISION
+    elif Path(name).is_absolute():
+        revision = _folder_revision(Path(name))
+    else:
+        with _loading(name, kind):
+            from huggingface_hub import hf_hub_download
+
+            # The hub's cache keeps each file in a folder named for its commit.
+            revision = Path(hf_hub_download(name, "config.json", revision=source.revision)).parent.name
+    return {"kind": kind, "name": name, "revision": revision, "treatment": _TREATMENT}
+
+
+def load_extractor(spec: Spec) -> Extractor:
+    if spec["treatment"] != _TREATMENT:
+        raise HashfedError("this encoder's features were extracted by a later hashfed. Upgrade hashfed.")
+    return _load(spec["kind"], spec["name"], spec["revision"])
+
+
+@lru_cache(maxsize=4)
+def _load(kind: str, name: str, revision: str) -> Extractor:
+    is_plugin = name in plugins().names
+    if is_plugin or Path(name).is_absolute():
+        if revision != (_plugin(name).revision if is_plugin else _folder_revision(Path(name))):
+            raise HashfedError(
+                f"the extractor {name} has changed since training. Restore it, or train again."
+            )
+    if is_plugin:
+        return _plugin(name)
+    with _loading(name, kind):
+        from hashfed.data.media.pretrained import BY_KIND
+
+        return BY_KIND[kind](name, revision)
+
+
+@lru_cache
+def _plugin(name: str) -> Extractor:
+    extractor: Extractor = plugins()[name].load()()
+    return extractor
+
+
+def _folder_revision(folder: Path) -> str:
+    if not (folder / "config.json").is_file():
+        raise HashfedError(
+            f"{folder} holds no config.json. Name a folder that transformers has saved a model in."
+        )
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".json", ".safetensors", ".txt", ".model"):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _loading(name: str, kind: str) -> Iterator[None]:
+    other = " For text with no download, set `extractor: tfidf`." if kind == "text" else ""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise HashfedError(
+            f"raw {kind} needs {error.name}. Run: pip install 'hashfed[media]'.{other}"
+        ) from error
+    # The hub, its HTTP client and each model's loader all raise errors of their own.
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise HashfedError(
+            f"cannot load the extractor {name}: {cause}\nCheck its name and the connection. It must be an installed "
+            f"plug-in, or a model for {kind} with safetensors weights and no code of its own, on the Hugging Face "
+            f"hub or in a folder.{other}"
+        ) from error

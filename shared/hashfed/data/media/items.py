@@ -1,12 +1,15 @@
 """Telling a source of raw media from one of numbers, and listing its files or texts."""
 
+import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from hashfed.data.assembly.parts import Part
 from hashfed.data.formats.folders import media_kind, usual_kind
 from hashfed.data.formats.numbers import holds_words, is_number
 from hashfed.data.formats.table import as_text, listing
-from hashfed.data.rows import Index, Spec
+from hashfed.data.rows import Spec
 from hashfed.errors import HashfedError
 
 Item = Path | str
@@ -18,63 +21,49 @@ def _sample(part: Part) -> list[str]:
     return [cell for cell in as_text(part.column(part.positions()[0])[:_SAMPLE]) if cell]
 
 
+def _is_most(votes: Sequence[bool]) -> bool:
+    return 2 * sum(votes) > len(votes)
+
+
 def _holds_paths(part: Part) -> bool:
-    cells = _sample(part)
-    # A caption may end in a file's name, but most captions do not.
-    return part.path.is_dir() or 2 * sum(media_kind(cell) is not None for cell in cells) > len(cells)
+    # Unlike Path.is_file, this takes a caption that is too long to be a file's name.
+    exists = os.path.isfile
+    return _is_most([bool(media_kind(cell)) or exists(part.folder / cell) for cell in _sample(part)])
 
 
-def raw_kind(part: Part, spec: Spec | None) -> str | None:
-    """Image, audio, text, or file for a plug-in's; None for features. `spec` is the training rows'."""
+def raw_kind(part: Part, trained: Spec | None) -> str | None:
+    """Image, audio, text, or file for what only a plug-in reads; None for features."""
     source, positions = part.source, part.positions()
-    kind: str | None = None
-    if source.kind or source.extractor or (len(positions) == 1 and holds_words(part.column(positions[0]))):
-        if len(positions) > 1:
-            raise HashfedError(
-                f"{source} has {len(positions)} columns. Name the one of texts or paths after a colon."
-            )
-        cells = _sample(part)
-        if source.kind:
-            kind = source.kind
-        elif _holds_paths(part):
-            kind = usual_kind(cells) or "file"
-        elif cells and all(
-            (part.path.parent / cell[:200]).suffix and _exists(part.path.parent / cell) for cell in cells[:3]
-        ):
-            kind = "file"
-        elif cells and all(
-            len(words := cell.replace(";", " ").replace(",", " ").split()) > 1 and all(map(is_number, words))
-            for cell in cells[1:] or cells
-        ):
-            raise HashfedError(
-                f"{source} has several numbers in each cell. Set its `separator`, or `kind: text`."
-            )
-        else:
-            kind = "text"
-    if spec and spec["kind"] != (kind or "features"):
+    kind: str | None = source.kind
+    if (kind or source.extractor) and len(positions) > 1:
         raise HashfedError(
-            f"{source} holds {kind or 'features'}, but the training rows were {spec['kind']}. Give the same kind."
+            f"{source} has {len(positions)} columns. Name the one of texts or paths after a colon."
+        )
+    if not kind and (source.extractor or (len(positions) == 1 and holds_words(part.column(positions[0])))):
+        cells = _sample(part)
+        kind = (usual_kind(cells) or "file") if _holds_paths(part) else "text"
+        if kind == "text" and _is_most([all(map(is_number, re.split(r"[;,|\s]+", cell))) for cell in cells]):
+            raise HashfedError(
+                f"{source} has several numbers in a cell. Set its `separator`, or `kind: text`."
+            )
+    if trained and trained["kind"] != (kind or "features"):
+        raise HashfedError(
+            f"{source} holds {kind or 'features'}, but the training rows were {trained['kind']}. Give the same kind."
         )
     return kind
 
 
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
+def paths_of(part: Part, cells: Sequence[str]) -> list[Path | None]:
+    # Tables made on Windows have backslashes in their paths.
+    paths = [part.folder / cell.replace("\\", "/") if cell else None for cell in cells]
+    if any(paths) and not any(map(os.path.isfile, filter(None, paths))):
+        raise HashfedError(
+            f"none of the files in {part.source} exists ({listing(cells, 2)}). Write their paths from {part.folder}."
+        )
+    return paths
 
 
-def raw_items(part: Part, kind: str, rows: Index) -> list[Item]:
-    everything = part.texts()
-    cells = [everything[row] for row in rows]
+def raw_items(part: Part, kind: str, cells: Sequence[str]) -> list[Item]:
     if kind == "text" and not _holds_paths(part):
         return list(cells)
-    folder = part.path if part.path.is_dir() else part.path.parent
-    # Tables made on Windows have backslashes in their paths.
-    items: list[Item] = [folder / cell.replace("\\", "/") if cell else "" for cell in cells]
-    if not any(isinstance(item, Path) and _exists(item) for item in items):
-        raise HashfedError(
-            f"none of the files in {part.source} exists ({listing(cells, 2)}). Write their paths from {folder}."
-        )
-    return items
+    return [path or "" for path in paths_of(part, cells)]

@@ -10,36 +10,34 @@ import numpy as np
 from scipy import sparse
 
 from hashfed.data.formats.arrays import Matrix
+from hashfed.data.rows import Spec
 
+NAME = "tfidf"
 REVISION = "1"
-BUCKETS = 2**14
+_BUCKETS = 2**14
 # Chinese and Japanese put no spaces between words, so each of their characters is a term.
-_TERM = re.compile(
-    r"[\u3040-\u30ff\u3400-\u9fff]|(?:(?![\u3040-\u30ff\u3400-\u9fff])[\w\u0300-\u036f\u0900-\u0dff])+"
-)
+_UNSPACED = r"[\u3040-\u30ff\u3400-\u9fff]"
+_TERM = re.compile(rf"{_UNSPACED}|(?:(?!{_UNSPACED})[\w\u0300-\u036f\u0900-\u0dff])+")
 
 
-def term_counts(texts: Sequence[str]) -> Matrix:
-    """How often each text has a term of each bucket."""
-    rows = [
-        Counter(
-            zlib.crc32(term.encode()) % BUCKETS for term in _TERM.findall(normalize("NFKC", text).casefold())
-        )
-        for text in texts
-    ]
+def _term_counts(texts: Sequence[str]) -> Matrix:
+    terms = (_TERM.findall(normalize("NFKC", text).casefold()) for text in texts)
+    rows = [Counter(zlib.crc32(term.encode()) % _BUCKETS for term in found) for found in terms]
     counts = np.array([count for row in rows for count in row.values()], np.float32)
     buckets = np.array([bucket for row in rows for bucket in row], np.int32)
-    return sparse.csr_array((counts, buckets, np.cumsum([0, *map(len, rows)])), (len(rows), BUCKETS))
+    return sparse.csr_array((counts, buckets, np.cumsum([0, *map(len, rows)])), (len(rows), _BUCKETS))
 
 
-def document_counts(counts: Matrix) -> list[int]:
-    return list(np.bincount(counts.indices, minlength=BUCKETS).tolist())
+def features(texts: Sequence[str], spec: Spec) -> tuple[Matrix, Spec]:
+    """Rows of (1 + ln tf) (1 + ln((1 + n) / (1 + df))), each of length 1.
 
-
-def weigh(counts: Matrix, documents: int, containing: Sequence[int]) -> Matrix:
-    """(1 + ln tf) (1 + ln((1 + n) / (1 + df))), with each row scaled to length 1."""
-    weights = counts.copy()
-    idf = 1 + np.log((1 + documents) / (1 + np.array(containing, np.float32)))
-    weights.data = (1 + np.log(counts.data)) * idf[counts.indices]
-    weights.data /= np.repeat(np.sqrt((weights * weights).sum(axis=1)), np.diff(counts.indptr))
-    return weights.sorted_indices()
+    The document counts n and df are those in `spec`; if it has none, it gets those of `texts`.
+    """
+    matrix = _term_counts(texts)
+    if "documents" not in spec:
+        containing = np.bincount(matrix.indices, minlength=_BUCKETS).tolist()
+        spec = {**spec, "documents": len(texts), "containing": containing}
+    idf = 1 + np.log((1 + spec["documents"]) / (1 + np.array(spec["containing"], np.float32)))
+    matrix.data = (1 + np.log(matrix.data)) * idf[matrix.indices]
+    matrix.data /= np.repeat(np.sqrt((matrix * matrix).sum(axis=1)), np.diff(matrix.indptr))
+    return matrix.sorted_indices(), spec
