@@ -84,7 +84,7 @@ class _Fit:
         return _Fitted(Mhn(scalings, [network], self._calibrate(network, sample)[0]), outcome)
 
     def _fast(self) -> _Fitted:
-        """Train while validation rows gain, and calibrate on them; then add networks that saw every row."""
+        """Train while validation rows gain, and calibrate on them; then train that long on every row."""
         job = self.job
         train, check = split(self.labels, job.seed)
         scalings = [best_scaling(view, self.labels, self.rows, job.multi_label) for view in self.views]
@@ -109,6 +109,7 @@ class _Fit:
         if again:
             count = retrainings(outcome.epochs, len(self.rows), sum(view.shape[1] for view in self.views))
             feed, plan = self._feed(scalings, self.rows), replace(plan, epochs=outcome.epochs)
+            networks.clear()
             for _ in range(count):
                 networks.append(self._fast_network())
                 outcome = self._train(networks[-1], feed, plan, share / count)

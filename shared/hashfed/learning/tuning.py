@@ -64,7 +64,7 @@ def prime(network: FastNetwork, labels: Labels, multi_label: bool, scores_classe
 
 def retrainings(epochs: int, rows: int, columns: int) -> int:
     """Networks that overfit early differ most from each other, so averaging gains most, and costs least."""
-    return 2 if epochs <= 20 and rows * columns <= 2**22 else 1
+    return 3 if epochs <= 20 and rows * columns <= 2**22 else 1
 
 
 def fast_plan(rows: int, given: Training) -> Plan:
