@@ -1,0 +1,120 @@
+"""CMTM on its own, for those who want classes rather than codes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfed.errors import HashfedError
+from hashfed.learning.encoder import Encoder
+from hashfed.learning.report import TrainingReport
+from hashfed.learning.settings import Training
+from hashfed.space.codespace import CodeSpace
+from hashfed.space.labels import ClassList, _indicator_rows, _key, _mentions, label_matrix
+from hashfed.storage import PathLike
+
+
+class CMTM:
+    """Learns classes from several views, and several modalities, of the same rows (Cui et al. 2018).
+
+    Features are a list of views (dense, memory-mapped or sparse), or a dict from modality to such a list.
+    A row of NaN lacks that view. The classes are those that the labels mention.
+
+    >>> model = CMTM().fit({"image": [sift, gist], "text": [topics, words]}, labels)
+    >>> model.predict({"text": [new_topics, new_words]})
+    """
+
+    def __init__(
+        self,
+        *,
+        recipe: Literal["fast", "paper"] = "fast",
+        training: Training | None = None,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        self._encoder_for = partial(
+            Encoder, recipe=recipe, training=training, model="cmtm", device=device, seed=seed
+        )
+        # The code space only carries the classes. Until they are known, any space will check the settings.
+        self._encoder = self._encoder_for(CodeSpace.build(2))
+
+    @property
+    def classes(self) -> tuple[int, ...] | tuple[str, ...]:
+        """In the order of the columns of `probabilities`; numbers if the labels were numbers or 0/1 rows."""
+        names = tuple(next(iter(self.report.alpha.values())))
+        numbers = all(name.removeprefix("-").isdecimal() for name in names)
+        return tuple(map(int, names)) if numbers else names
+
+    @property
+    def alpha(self) -> dict[str, NDArray[np.float64]]:
+        """Each modality's weight for each class. A class's weights sum to one."""
+        return {modality: np.array([*alpha.values()]) for modality, alpha in self.report.alpha.items()}
+
+    @property
+    def report(self) -> TrainingReport:
+        return self._encoder.report
+
+    def fit(
+        self,
+        features: Any,
+        labels: Any,
+        *,
+        progress: Callable[[float], None] | None = None,
+        checkpoint: PathLike | None = None,
+    ) -> "CMTM":
+        """Train as `Encoder.fit` does. If any row has several labels, the model is multi-label."""
+        classes = _classes_in(labels)
+        matrix = label_matrix(labels, classes)
+        encoder = self._encoder_for(CodeSpace.build(classes, labels=matrix))
+        self._encoder = encoder.fit(features, matrix, progress=progress, checkpoint=checkpoint)
+        return self
+
+    def probabilities(self, features: Any) -> NDArray[np.float32]:
+        """Class probabilities (n, c) from any one modality, or from several weighted by `alpha`."""
+        return self._encoder.probabilities(features)
+
+    def predict(self, features: Any) -> NDArray[Any]:
+        """Each row's likeliest class (n,); for multiple labels, those likelier than not (n, c)."""
+        probabilities = self.probabilities(features)
+        if self._encoder.space.multi_label:
+            return probabilities > 0.5
+        return np.asarray(np.array(self.classes)[probabilities.argmax(axis=1)])
+
+    def save(self, path: PathLike) -> None:
+        """Write one file, which loads on any device."""
+        self._encoder.save(path)
+
+    @classmethod
+    def load(cls, path: PathLike, device: str = "auto") -> "CMTM":
+        """Read what `save` wrote, or an `Encoder` that trained CMTM."""
+        encoder = Encoder.load(path, device)
+        if encoder.report.model != "cmtm":
+            raise HashfedError(f"{path} holds an MHN, not CMTM. Open it with hashfed.Encoder.load.")
+        settings = encoder._settings()
+        training = Training(**settings["training"])
+        model = cls(recipe=settings["base"], training=training, device=device, seed=settings["seed"])
+        model._encoder = encoder
+        return model
+
+
+def _classes_in(labels: Any) -> ClassList:
+    """The columns of 0/1 rows, or else the distinct labels in order, spelled as they were given."""
+    if (matrix := _indicator_rows(labels, "labels")) is not None:
+        return ClassList.of(matrix.shape[1])
+    keys = sorted(_mentions(labels)[0], key=lambda key: (isinstance(key, str), key))
+    if len(keys) < 2:
+        raise HashfedError("labels: CMTM needs at least two classes to tell apart. Label rows of another.")
+    if all(isinstance(key, int) for key in keys):
+        return ClassList.of(map(str, keys))
+    spellings = {_key(name): name for text in dict.fromkeys(_texts(labels)) for name in text.split(";")}
+    return ClassList.of(spellings.get(key, str(key)) for key in keys)
+
+
+def _texts(labels: Any) -> Iterator[str]:
+    if isinstance(labels, str):
+        yield labels
+    elif isinstance(labels, Iterable):
+        for label in labels:
+            yield from _texts(label)

@@ -1,0 +1,110 @@
+"""The default recipe's training: cross-entropy and AdamW, for lengths that validation rows choose."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import optimize
+from torch import Tensor
+
+from hashfed.learning.cmtm.branches import Branches, Committee
+from hashfed.learning.cmtm.descent import improve_alpha
+from hashfed.learning.cmtm.factors import LEAST_ALPHA, combine
+from hashfed.learning.cmtm.study import Modality, Study, Together, Trained
+from hashfed.learning.fitting import _BLIND_EPOCHS
+from hashfed.learning.loop import Outcome, Trainer
+from hashfed.learning.losses import class_loss
+from hashfed.learning.model import Labels, Rows
+from hashfed.learning.tuning import fast_plan, fast_width
+
+_DOUBT = 0.25
+"""Added to least-squares weights, which a few rows easily drive to 0 or 1."""
+_TOGETHER = 0.1
+"""The part of the progress bar in which the modalities train together."""
+
+
+def own_loss(branches: Tensor, labels: Tensor, multi_label: bool) -> Tensor:
+    """The cross-entropy of each branch's scores (n, branches, c), averaged."""
+    return class_loss(branches.flatten(0, 1), labels.repeat_interleave(branches.shape[1], dim=0), multi_label)
+
+
+def joint_loss(branches: Tensor, targets: Tensor, alpha: Tensor, multi_label: bool) -> Tensor:
+    """Eq. 7's loss on the combined scores, plus each modality's own, from scores (n, M, branches, c)."""
+    labels, present = targets[:, : -len(alpha)], targets[:, -len(alpha) :]
+    has = present > 0
+    own = own_loss(branches[has], labels[:, None].expand(-1, len(alpha), -1)[has], multi_label)
+    combined = combine(branches.mean(dim=2).transpose(0, 1), alpha, present.T)
+    return class_loss(combined, labels, multi_label) + own * len(alpha)
+
+
+def fit_alpha(scores: Tensor, present: Tensor, labels: Labels, multi_label: bool) -> Tensor:
+    """The likeliest α (M, c) for some rows' scores (M, n, c).
+
+    These should be validation rows: on training rows, the modality that overfits most would look best.
+    A modality that knows nothing of a class scores it flatly, which likelihood hardly minds at any weight,
+    so α is drawn towards the paper's: the least-squares weights, here of the modalities' probabilities.
+    """
+    modalities, rows, classes = scores.shape
+    truth = torch.from_numpy(labels).to(scores)
+    probabilities = scores.sigmoid() if multi_label else scores.softmax(dim=2)
+    published = scores.new_full((modalities, classes), 1 / modalities)
+    for _ in range(modalities):
+        published = improve_alpha(probabilities, published, present, truth)
+    centre = (published + _DOUBT).log()
+
+    def alpha_of(point: Tensor) -> Tensor:
+        return (centre + point[1:].view_as(centre)).softmax(dim=0).clamp(min=LEAST_ALPHA)
+
+    def cost(values: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+        """The first value scales the combined scores, as calibration will."""
+        point = torch.from_numpy(values).to(scores).requires_grad_()
+        loss = class_loss(point[0] * combine(scores, alpha_of(point), present), truth, multi_label)
+        loss = loss + point[1:].square().sum() / rows
+        return loss.item(), torch.autograd.grad(loss, point)[0].double().cpu().numpy()
+
+    start = np.append(1.0, np.zeros(centre.numel()))
+    found = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxfun": 60})
+    return alpha_of(torch.from_numpy(found.x).to(scores))
+
+
+def fit_layered(study: Study) -> Trained:
+    """Each modality learns for as long as its own validation rows favour. Then all finish together."""
+    job, trainer = study.job, Trainer(study.job)
+    # As for an MHN, a second network learns from every row, unless validation took only a small share.
+    again = len(study.rows) < 8 * len(study.validation)
+    finish = _TOGETHER if len(study.modalities) > 1 else 0
+    share = (1 - finish) / (1 + again) / len(study.modalities)
+
+    def train(modality: Modality, rows: Rows, epochs: int | None) -> tuple[Committee, Outcome]:
+        columns = [view.shape[1] for view in modality.views]
+        branches = Branches(columns, len(job.classes), study.rank, fast_width(job.labels, job.training))
+        branches.prime(job.labels[modality.rows], job.multi_label)
+        network = Committee([branches])
+        plan = fast_plan(len(modality.train), replace(job.training, epochs=epochs))
+        loss, judge = partial(own_loss, multi_label=job.multi_label), None if epochs else modality.error
+        return network, trainer.run(network, loss, modality.feed(rows), plan, share, judge)
+
+    fits = [
+        train(m, m.train, job.training.epochs or (None if len(m.validation) else _BLIND_EPOCHS))
+        for m in study.modalities
+    ]
+    networks, outcomes = [network for network, _ in fits], [outcome for _, outcome in fits]
+    # Validation rows can speak for a model only until it has trained on them.
+    alpha = study.trusted(fit_alpha(*study.checked_scores(networks), job.multi_label))
+    findings = study.examine(networks, alpha)
+    if again:
+        for modality, (network, outcome) in zip(study.modalities, fits, strict=True):
+            network.members.extend(train(modality, modality.rows, outcome.epochs)[0].members)
+    if finish:
+        # Briefly and gently, since the modality that was quickest to learn is also quickest to overfit.
+        epochs = math.ceil(min(outcome.epochs for outcome in outcomes) / 4)
+        plan = fast_plan(len(study.rows), replace(job.training, epochs=epochs))
+        gentler = replace(plan, rate=lambda elapsed: plan.rate(elapsed) / 3)
+        loss = partial(joint_loss, alpha=alpha, multi_label=job.multi_label)
+        trainer.run(Together(networks, job.features), loss, study.feed(study.rows), gentler, finish)
+    longest = max(outcomes, key=lambda outcome: outcome.epochs)
+    return Trained(networks, alpha, findings, longest.losses, longest.epochs)

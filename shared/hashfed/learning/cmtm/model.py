@@ -1,0 +1,123 @@
+"""A trained CMTM, as `Encoder` trains, applies and stores it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hashfed.learning.calibration import Calibration
+from hashfed.learning.cmtm.branches import Branches, Committee
+from hashfed.learning.cmtm.factors import Factors, combine
+from hashfed.learning.cmtm.layered import fit_layered
+from hashfed.learning.cmtm.paper import PaperFit
+from hashfed.learning.cmtm.study import Study, modalities_present
+from hashfed.learning.feed import as_tensor
+from hashfed.learning.loop import set_weights, weights_of
+from hashfed.learning.model import Features, Job, Matrix, nest, unnest
+from hashfed.learning.report import TrainingReport
+from hashfed.learning.scaling import Scaling
+from hashfed.learning.tuning import fast_width
+from hashfed.storage import Arrays
+
+
+@dataclass(frozen=True)
+class _Part:
+    """All that one modality needs to answer alone, and its weight (c,) beside the others."""
+
+    scalings: Sequence[Scaling]
+    network: nn.Module
+    calibration: Calibration
+    alpha: Tensor
+
+    def scores(self, views: Sequence[Matrix]) -> Tensor:
+        pairs = zip(self.scalings, views, strict=True)
+        scores: Tensor = self.network([as_tensor(s.apply(view), self.alpha.device) for s, view in pairs])
+        return scores
+
+    def arrays(self) -> Arrays:
+        arrays = nest("network", weights_of(self.network)) | nest("calibration", self.calibration.arrays())
+        for number, scaling in enumerate(self.scalings):
+            arrays |= nest(f"scaling{number}", scaling.arrays())
+        return arrays | {"alpha": self.alpha.cpu().numpy()}
+
+
+@dataclass(frozen=True)
+class CmtmModel:
+    parts: Mapping[str, _Part]
+    together: Calibration
+    rank: int
+    width: int | None
+    """Of the learned layers; None for the published model, which has none."""
+
+    def probabilities(self, features: Features) -> Tensor:
+        """Several modalities are combined by eq. 5. A row with one gets just what that gives alone."""
+        parts = [self.parts[name] for name in features]
+        scores = torch.stack([self.parts[name].scores(views) for name, views in features.items()])
+        if len(parts) == 1:
+            return parts[0].calibration(scores[0])
+        present = torch.from_numpy(modalities_present(features)).to(scores)
+        result = self.together(combine(scores, torch.stack([part.alpha for part in parts]), present))
+        for part, own, lone in zip(parts, scores, present == present.sum(dim=0), strict=True):
+            result = torch.where(lone[:, None], part.calibration(own), result)
+        return result
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        arrays = nest("together", self.together.arrays())
+        for number, part in enumerate(self.parts.values()):
+            arrays |= nest(str(number), part.arrays())
+        views = [[name, len(part.scalings)] for name, part in self.parts.items()]
+        return {"views": views, "rank": self.rank, "width": self.width}, arrays
+
+
+def restore_cmtm(header: Mapping[str, Any], arrays: Arrays, device: torch.device) -> CmtmModel:
+    """The model that `CmtmModel.state` described."""
+    parts, rank, width = {}, header["rank"], header["width"]
+    for number, (name, views) in enumerate(header["views"]):
+        own: dict[str, Any] = unnest(str(number), arrays)
+        scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(views)]
+        alpha = torch.tensor(own["alpha"], device=device)
+        shape = [len(scaling.scale) for scaling in scalings], len(alpha), rank
+        weights = unnest("network", own)
+        network: nn.Module
+        if width is None:
+            network = Factors(*shape)
+        else:
+            members = {key.split(".")[1] for key in weights}
+            network = Committee([Branches(*shape, width) for _ in members])
+        set_weights(network, weights)
+        calibration = Calibration(**unnest("calibration", own))
+        parts[name] = _Part(scalings, network.to(device).eval(), calibration, alpha)
+    return CmtmModel(parts, Calibration(**unnest("together", arrays)), rank, width)
+
+
+def fit_cmtm(job: Job, paper: bool) -> tuple[CmtmModel, TrainingReport]:
+    study = Study(job)
+    trained = PaperFit(study).run() if paper else fit_layered(study)
+    found = dict(zip(job.features, trained.findings.alone, strict=True))
+    parts = {
+        name: _Part(modality.scalings, network, found[name].calibration, alpha)
+        for name, modality, network, alpha in zip(
+            job.features, study.modalities, trained.networks, trained.alpha, strict=True
+        )
+    }
+    scored = [(f.assessment.score, f.assessment.chance) for f in found.values() if f.view_gains]
+    score, chance = map(fmean, np.transpose(scored)) if scored else (None, None)
+    report = TrainingReport(
+        model="cmtm",
+        epochs=trained.epochs,
+        score=score,
+        chance=chance,
+        by_class={name: finding.assessment.by_class for name, finding in found.items()},
+        losses=trained.losses,
+        view_gains={name: finding.view_gains for name, finding in found.items() if finding.view_gains},
+        alpha={
+            name: dict(zip(job.classes, part.alpha.tolist(), strict=True)) for name, part in parts.items()
+        },
+        penalties=trained.penalties,
+    )
+    width = None if paper else fast_width(job.labels, job.training)
+    return CmtmModel(parts, trained.findings.together, study.rank, width), report
