@@ -1,0 +1,61 @@
+// Training progress, and how good the encoder is.
+
+import { $, count, el, empty, fill, moment, notice, percent, table, tile, total } from "./shared/dom.js";
+
+const MOST_CLASSES_SHOWN = 500;
+const section = (title, ...content) => el("section", { className: "card stack" }, el("h2", {}, title), content);
+const aside = (text) => el("p", { className: "muted" }, text);
+
+function progress(status) {
+  if (status.state === "failed") return notice("bad", `Training failed. ${status.error}`);
+  if (status.state === "training") {
+    return section(`Training: ${percent(status.progress)} done`, el("progress", { value: status.progress, ariaLabel: "Training" }));
+  }
+  if (status.report) return null;
+  return section("No encoder", empty(status.revision
+    ? "This owner searches by class names. To train an encoder, add a `train` block to owner.yaml."
+    : "Training starts when the coordinator has sent the code space."));
+}
+
+function tiles(status) {
+  const { report } = status;
+  return el("dl", { className: "tiles" },
+    tile("Validation score", report.score?.toFixed(3) ?? "–",
+      report.score === null ? "no rows were held out" : `chance is ${report.chance.toFixed(3)}`),
+    tile("Training rows", count(report.rows), report.unlabelled ? `${count(report.unlabelled)} unlabelled left out` : null),
+    tile("Encoder", report.model.toUpperCase(), `${report.epochs} epochs, ${report.seconds.toFixed(1)} s on ${report.device}`),
+    tile("Items", count(total(Object.values(status.items))), status.codes === "hold" ? "codes held here" : "codes published"));
+}
+
+function quality([modality, scores]) {
+  const rows = Object.entries(scores).sort(([, a], [, b]) => a - b);
+  return section(`Quality by class: ${modality}`,
+    aside("Average precision on validation rows, weakest first."),
+    el("ul", { className: "bars" }, rows.slice(0, MOST_CLASSES_SHOWN).map(([name, value]) => el("li", {},
+      el("bdi", {}, name), el("progress", { value, ariaHidden: true }), el("span", { className: "number" }, value.toFixed(3))))),
+    rows.length > MOST_CLASSES_SHOWN && aside(`${count(rows.length - MOST_CLASSES_SHOWN)} stronger classes are not shown.`));
+}
+
+function items(status) {
+  return section("Items",
+    table({
+      Modality: ([modality]) => modality,
+      "#Coded from labels": ([modality]) => count(status.coded_from_labels[modality]),
+      "#Coded by the encoder": ([modality, n]) => count(n - status.coded_from_labels[modality]),
+    }, Object.entries(status.items), status.withdrawn ? "Withdrawn. `hashfed owner retrain --restore` brings them back." : "No items yet."),
+    el("small", {}, `Certified by ${status.coordinator} until `, moment(status.certificate_expires), "."));
+}
+
+export function drawTraining(status) {
+  const { report } = status;
+  fill($("#training-view"),
+    progress(status),
+    report && [
+      tiles(status),
+      report.warnings.map((warning) => notice("warn", warning)),
+      status.encoder_revision < status.revision && notice("warn",
+        `The encoder knows revision ${status.encoder_revision} of the classes, and the federation is at ${status.revision}. \`hashfed owner retrain\` catches up.`),
+      Object.entries(report.by_class).map(quality),
+    ],
+    items(status));
+}

@@ -1,0 +1,66 @@
+"""The ways in which this owner can search, and why not in the others."""
+
+from pathlib import PurePath
+from typing import Any
+
+from hashfed.data.formats.folders import media_kind
+from hashfed.errors import HashfedError
+from hashfed_client.status import OwnerStatus
+from hashfed_client.store.collection import Trained
+
+# HDF5 and MATLAB files are left out, because they can point at other files on this machine.
+_FEATURE_SUFFIXES = (".npy", ".npz", ".csv", ".tsv")
+_RAW_FILES = {"image": "a picture", "audio": "a recording", "text": "a text file", "file": "a raw file"}
+
+
+def input_kinds(trained: Trained | None) -> dict[str, str]:
+    """What each modality reads, for those whose views one file can fill."""
+    extractors = trained.extractors if trained else {}
+    kinds = {name: {spec["kind"] for spec in specs} for name, specs in extractors.items()}
+    return {name: found.pop() for name, found in kinds.items() if len(found) == 1}
+
+
+def _wanted_files(trained: Trained) -> str:
+    suffixes = ", ".join(_FEATURE_SUFFIXES)
+    wanted = [
+        _RAW_FILES.get(kind) or f"rows of {sum(trained.widths[name]):,} {name} features ({suffixes})"
+        for name, kind in input_kinds(trained).items()
+    ]
+    return " or ".join(dict.fromkeys(wanted))
+
+
+def modality_of_file(trained: Trained, name: str, chosen: str | None) -> str:
+    """A modality of raw media gets only raw media, since it would follow the paths in a table."""
+    kind = "features" if PurePath(name).suffix.lower() in _FEATURE_SUFFIXES else media_kind(name)
+    fitting = [
+        modality
+        for modality, reads in input_kinds(trained).items()
+        if reads in (kind, "file") and chosen in (None, modality)
+    ]
+    if not fitting:
+        raise HashfedError(
+            f"This owner's encoder cannot read {name}{f' as {chosen}' if chosen else ''}. "
+            f"Give {_wanted_files(trained) or 'one file for each view to `hashfed search`'}."
+        )
+    if len(fitting) > 1:
+        raise HashfedError(f"{name} could be {' or '.join(fitting)}. Choose which to read it as.")
+    return fitting[0]
+
+
+def ways_to_search(status: OwnerStatus, trained: Trained | None) -> dict[str, Any]:
+    kinds, why_not = input_kinds(trained), {}
+    if not status.items:
+        why_not["item"] = "this owner has none"
+    if status.revision is None:
+        why_not["classes"] = "the class list has not arrived; start `hashfed owner run`"
+    if trained is None:
+        cause = {"ready": "owner.yaml has no `train` block", "failed": "training failed"}
+        why_not["text"] = why_not["file"] = (
+            f"there is no encoder, as {cause.get(status.state, 'training has not finished')}"
+        )
+    else:
+        if "text" not in kinds.values():
+            why_not["text"] = "this owner's encoder was not trained on raw text"
+        if not kinds:
+            why_not["file"] = "the encoder needs a file for each view; use `hashfed search`"
+    return {"why_not": why_not, "kinds": kinds, "files": _wanted_files(trained) if trained else ""}

@@ -1,0 +1,1 @@
+"""The coordinator's page: owners, load and the audit log."""

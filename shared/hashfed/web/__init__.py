@@ -1,0 +1,1 @@
+"""What the owner's page and the coordinator's page share."""

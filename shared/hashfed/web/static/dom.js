@@ -1,0 +1,64 @@
+// Building the page. Strings only ever become text nodes, so other people's words stay text.
+
+export const $ = (selector) => document.querySelector(selector);
+
+const present = (children) => children.flat(2).filter((child) => child || child === 0);
+
+export function el(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...present(children));
+  return node;
+}
+
+export const fill = (node, ...children) => node.replaceChildren(...present(children));
+
+/** A message of ours, in which `backticks` mark a command. */
+export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? el("code", {}, part) : part));
+
+/** `tone` is good, busy, warn, bad or plain. */
+export const notice = (tone, text) => el("p", { className: `notice ${tone}` }, prose(text));
+export const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
+export const empty = (text) => el("p", { className: "empty" }, prose(text));
+
+const TONES = { ready: "good", training: "busy", failed: "bad", revoked: "bad" };
+export function stateBadge({ state, progress }) {
+  return badge(TONES[state] ?? "plain", state === "training" ? `training ${percent(progress)}` : state);
+}
+
+export function tile(label, value, note) {
+  return el("div", { className: "card tile" }, el("dt", {}, label), el("dd", {}, value, note && el("small", {}, note)));
+}
+
+/** `columns` maps each heading to a function of a row. A heading that starts with "#" is for numbers. */
+export function table(columns, rows, whenEmpty) {
+  if (!rows.length) return empty(whenEmpty);
+  const parts = Object.entries(columns).map(([key, cell]) => ({
+    heading: key.replace(/^#/, ""), className: key.startsWith("#") ? "number" : "", cell,
+  }));
+  const line = (row) => el("tr", {}, parts.map(({ heading, className, cell }) => {
+    const node = el("td", { className }, el("div", {}, cell(row) ?? "–"));
+    node.dataset.label = heading;
+    return node;
+  }));
+  const headings = parts.map(({ heading, className }) => el("th", { className, scope: "col" }, heading));
+  return el("table", { className: parts.length > 3 ? "wide" : "" },
+    el("thead", {}, el("tr", {}, headings)), el("tbody", {}, rows.map(line)));
+}
+
+/** Keeps the choice, and leaves a list that has not changed alone, since it may be open. */
+export function setOptions(select, values, anyLabel) {
+  const chosen = select.value;
+  const wanted = ["", ...new Set(chosen ? [...values, chosen] : values)];
+  if (String(wanted) === String([...select.options].map((option) => option.value)) && select.length) return;
+  fill(select, wanted.map((value) => el("option", { value, selected: value === chosen }, value || anyLabel)));
+}
+
+export const count = (number) => number?.toLocaleString("en");
+export const percent = (share) => `${Math.round(100 * share)}%`;
+export const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
+export const counts = (items) => Object.entries(items).map(([name, n]) => `${count(n)} ${name}`).join(", ");
+
+export function moment(seconds) {
+  const date = new Date(1000 * seconds);
+  return el("time", { dateTime: date.toISOString() }, date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" }));
+}
