@@ -6,8 +6,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from hashfed.errors import HashfedError
 from hashfed.runtime.locks import locked
 from hashfed.space.labels import label_matrix
@@ -73,11 +71,7 @@ class Client:
         else:
             asked = queries.by_features(self._encoder, self._views(features, text, file, modality), as_code)
         check_search(len(asked.rows), k)
-        request.space = asked.space
-        if asked.rows.dtype == np.uint8:
-            request.codes = asked.rows.tobytes()
-        else:
-            request.weights.extend(asked.rows.ravel().tolist())
+        asked.put_in(request)
         return results_of(self._link.search(request))
 
     def add(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfed.errors import HashfedError, did_you_mean
+from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.changes import space_numbers
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.store.collection import Trained
@@ -21,6 +22,13 @@ class Queries(NamedTuple):
     """The fingerprint of the revision that made them."""
     rows: NDArray[Any]
     """Float weights, or packed codes."""
+
+    def put_in(self, request: pb.SearchRequest) -> None:
+        request.space = self.space
+        if self.rows.dtype == np.uint8:
+            request.codes = self.rows.tobytes()
+        else:
+            request.weights.extend(self.rows.ravel().tolist())
 
 
 def by_classes(folder: OwnerFolder, names: Sequence[str], as_code: bool) -> Queries:

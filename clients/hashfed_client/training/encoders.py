@@ -1,9 +1,12 @@
 """The owner's encoder. Torch loads only when one is really needed."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hashfed.config.owner import OwnerConfig
 from hashfed.errors import HashfedError
+from hashfed.space.codespace import CodeSpace
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.store.collection import Trained
 
@@ -11,21 +14,23 @@ if TYPE_CHECKING:
     from hashfed.learning.encoder import Encoder
 
 
-def _recipe(folder: OwnerFolder) -> str:
+def _recipe(config: OwnerConfig, base: Path) -> str:
     """The module of a recipe of the owner's own may lie beside its data."""
-    recipe = folder.config().recipe
-    if ":" in recipe and str(folder.base) not in sys.path:
-        sys.path.append(str(folder.base))
-    return recipe
+    if ":" in config.recipe and str(base) not in sys.path:
+        sys.path.append(str(base))
+    return config.recipe
 
 
 def new_encoder(folder: OwnerFolder) -> "Encoder":
+    return encoder_for(folder.config(), folder.base, folder.space())
+
+
+def encoder_for(config: OwnerConfig, base: Path, space: CodeSpace) -> "Encoder":
     from hashfed.learning.encoder import Encoder
 
-    config = folder.config()
     return Encoder(
-        folder.space(),
-        recipe=_recipe(folder),
+        space,
+        recipe=_recipe(config, base),
         training=config.training,
         model=config.model,
         device=config.device,
@@ -54,6 +59,7 @@ class CurrentEncoder:
         if self._loaded is None or self._loaded[0].file != trained.file:
             from hashfed.learning.encoder import Encoder
 
-            file, device = self._folder.state / trained.file, self._folder.config().device
-            self._loaded = trained, Encoder.load(file, device, recipe=_recipe(self._folder))
+            file, config = self._folder.state / trained.file, self._folder.config()
+            recipe = _recipe(config, self._folder.base)
+            self._loaded = trained, Encoder.load(file, config.device, recipe=recipe)
         return self._loaded

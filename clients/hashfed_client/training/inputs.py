@@ -22,10 +22,7 @@ def read_block(
     classes: ClassList | None,
     extractors: Extractors | None,
 ) -> Rows:
-    train = folder.config().train
-    if train and block.first_class is None:
-        # A few labels seldom show where the numbering starts, and an owner numbers all of its own alike.
-        block = block.model_copy(update={"first_class": train.first_class})
+    block = folder.config().numbered_like_train(block)
     rows = load_block(block, base, classes, origin=origin, extractors=extractors, cache=folder.cache)
     for note in rows.notes:
         log.info("%s", note)

@@ -49,6 +49,12 @@ class OwnerConfig(Section):
     policy: Policy = Policy()
     share: tuple[Literal["title", "link", "preview"], ...] = ()
 
+    def numbered_like_train(self, block: Block) -> Block:
+        """A few labels seldom show where the numbering starts, and an owner numbers all of its own alike."""
+        if self.train and block.first_class is None:
+            return block.model_copy(update={"first_class": self.train.first_class})
+        return block
+
     @model_validator(mode="after")
     def _uses_only_trained_modalities(self) -> Self:
         trained = self.train.features if self.train else {}
