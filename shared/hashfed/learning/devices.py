@@ -29,6 +29,11 @@ def resolve_device(name: str | torch.device) -> torch.device:
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
+def trains_in_bf16(device: torch.device) -> bool:
+    """GPUs have bf16 from compute capability 8, the A100's, onwards."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def seed_torch(seed: int, device: torch.device) -> None:
     """Seed the generators that `device` uses, and no others."""
     torch.default_generator.manual_seed(seed)

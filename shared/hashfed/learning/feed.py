@@ -1,6 +1,7 @@
 """Scaled rows as tensors on the device: kept there if they fit, streamed if they do not."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -42,6 +43,12 @@ def as_tensor(scaled: Matrix, device: torch.device) -> torch.Tensor:
     return _SparseRows(scaled, device)[:] if sparse.issparse(scaled) else torch.from_numpy(scaled).to(device)
 
 
+def batch_slices(rows: int, size: int) -> list[slice]:
+    """A last row that would stand alone joins the batch before: batch normalisation cannot take one row."""
+    starts = range(0, rows - (rows > 1 and size > 1), size)
+    return [slice(start, stop) for start, stop in pairwise([*starts, rows])]
+
+
 class Feed:
     """The given rows of some views, with their labels."""
 
@@ -55,7 +62,7 @@ class Feed:
     ) -> None:
         self.rows, self.device = rows, device
         self._views, self._scalings, self._labels = views, scalings, labels
-        sample = self._scaled(rows[next(chunks(1, views))][:256])
+        sample = [scaling.apply(view[rows[:64]]) for view, scaling in zip(views, scalings, strict=True)]
         values = sum(5 * v.nnz / max(1, v.shape[0]) if sparse.issparse(v) else v.shape[1] for v in sample)
         row_bytes = 4 * (values + labels.shape[1])
         room = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else HOST_BYTES
@@ -72,13 +79,10 @@ class Feed:
             yield from self._cut(self._resident, order, size)
             return
         step = size * max(1, self._slab_rows // size)
-        for start in range(0, len(self), step):
+        for slab in batch_slices(len(self), step):
             # A memory-mapped file is read front to back.
-            rows, places = np.unique(self.rows[order[start : start + step]], return_inverse=True)
+            rows, places = np.unique(self.rows[order[slab]], return_inverse=True)
             yield from self._cut(self._load(rows), places, size)
-
-    def _scaled(self, rows: Rows) -> list[Matrix]:
-        return [scaling.apply(view[rows]) for view, scaling in zip(self._views, self._scalings, strict=True)]
 
     def _load(self, rows: Rows) -> list[Matrix]:
         """Dense views and, last, the labels on the device; sparse views on the host."""
@@ -96,8 +100,7 @@ class Feed:
     def _cut(self, loaded: list[Matrix], order: Rows, size: int) -> Iterator[Batch]:
         picks = torch.from_numpy(order).to(self.device)
         sources = [_SparseRows(m[order], self.device) if sparse.issparse(m) else m for m in loaded]
-        for start in range(0, len(order), size):
-            part = slice(start, start + size)
+        for part in batch_slices(len(order), size):
             *inputs, labels = (
                 s[part] if isinstance(s, _SparseRows) else s.index_select(0, picks[part]) for s in sources
             )

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from hashfed.errors import HashfedError
-from hashfed.learning.devices import seed_torch
-from hashfed.learning.feed import Feed
+from hashfed.learning.devices import seed_torch, trains_in_bf16
+from hashfed.learning.feed import Feed, batch_slices
 from hashfed.learning.model import Job, nest, unnest
 from hashfed.storage import Arrays
 
@@ -59,7 +59,12 @@ def set_weights(network: nn.Module, weights: Arrays) -> None:
 def outputs_of(network: nn.Module, feed: Feed) -> Tensor:
     """The network's outputs for every row of a feed that is not empty, in order."""
     network.eval()
-    return torch.cat([network(inputs) for inputs, _ in feed.batches(1024)])
+    outputs = torch.cat([network(inputs) for inputs, _ in feed.batches(1024)])
+    if not outputs.isfinite().all():
+        raise HashfedError(
+            "Training stopped: the network's outputs are no longer finite. Lower training.learning_rate."
+        )
+    return outputs
 
 
 class _Run:
@@ -97,7 +102,8 @@ class _Run:
             if self.plan.average:
                 share = 1 / (1 + self.plan.average * number)
                 for mean, latest in self._pairs:
-                    mean.copy_(latest) if not mean.is_floating_point() else mean.lerp_(latest, share)
+                    if mean.is_floating_point():
+                        mean.lerp_(latest, share)
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that a step changes."""
@@ -166,8 +172,8 @@ class Trainer:
 
     def _epoch(self, run: _Run, loss: Loss, feed: Feed, epoch: int, share: float) -> float:
         plan, device = run.plan, self._job.device
-        steps = math.ceil(len(feed) / plan.batch_size)
-        bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        steps = len(batch_slices(len(feed), plan.batch_size))
+        bf16 = trains_in_bf16(device)
         total = torch.zeros((), device=device)
         run.network.train()
         for step, (inputs, labels) in enumerate(feed.batches(plan.batch_size, self._seed(epoch))):

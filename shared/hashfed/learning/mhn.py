@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hashfed.errors import HashfedError
 from hashfed.learning.calibration import Calibration
 from hashfed.learning.feed import as_tensor
 from hashfed.learning.loop import set_weights, weights_of
@@ -56,7 +57,12 @@ class HashingNetwork(nn.Module):
 
     def loss(self, outputs: Tensor, labels: Tensor, multi_label: bool, beta: float) -> Tensor:
         if self.recipe.loss is not None:
-            return self.recipe.loss(outputs, labels, self.w)
+            loss = self.recipe.loss(outputs, labels, self.w)
+            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+                raise HashfedError(
+                    "recipe: the loss must be a tensor of one number, computed from the outputs."
+                )
+            return loss
         if self.recipe.base == "paper":
             return mhn_loss(outputs, labels, self.w, beta)
         loss = class_loss(self.scores(outputs), labels, multi_label)
