@@ -61,6 +61,11 @@ class Source(Section):
                 return {**value, "file": found[1], "part": found[2].strip()}
         return value
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether nothing in it says that its file is a table."""
+        return not (self.part or self.columns or self.exclude or self.separator)
+
     def __str__(self) -> str:
         return f"{self.file}:{self.part}" if self.part else self.file
 

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from hashfed.data.assembly.parts import Part, located, open_parts
 from hashfed.data.assembly.selection import Selection, condition_column, select
 from hashfed.data.formats.delimited import read_lines
 from hashfed.data.formats.files import DATA_SUFFIXES, is_array_file, locate
-from hashfed.data.formats.folders import list_files
+from hashfed.data.formats.folders import list_files, media_kind
 from hashfed.data.formats.numbers import is_word
 from hashfed.data.formats.table import fold, listing, names_a_label
 from hashfed.data.media.extraction import extract_view, spec_for
@@ -45,7 +46,7 @@ def load_block(
     with located(origin, "."):
         specs = _specs(block, extractors)
         selection = Selection.parse(block.rows) if isinstance(block.rows, str) else None
-        parts = _open(block, selection, base)
+        parts = _open(block, selection, base, specs)
         notes = [note for part in parts.values() if part.table for note in part.table.notes]
         known = {key: spec for key, spec in specs.items() if spec and spec["kind"] == "features"}
         for key, spec in known.items():
@@ -86,7 +87,7 @@ def load_block(
                 if kind := raw_kind(part, spec):
                     items = raw_items(part, kind, texts(key))
                     loaded.raw.setdefault(modality, items)
-                    matrix, spec = extract_view(items, spec_for(part.source, kind, base, spec), cache, notes)
+                    matrix, spec = extract_view(items, spec_for(part, kind, base, spec), cache, notes)
                 else:
                     matrix, spec = read_features(part, rows, _context(part, parts, selection), spec, notes)
             loaded.features.setdefault(modality, []).append(matrix)
@@ -116,8 +117,15 @@ def _specs(block: Block, extractors: Extractors | None) -> dict[str, Spec | None
     return {key: spec for (key, _), spec in zip(_views(block), specs, strict=True)}
 
 
-def _open(block: Block, selection: Selection | None, base: Path) -> dict[str, Part]:
+def _open(
+    block: Block, selection: Selection | None, base: Path, specs: Mapping[str, Spec | None]
+) -> dict[str, Part]:
     sources = dict(block.sources())
+    for key, spec in specs.items():
+        # A lone text file is one document, unless the training texts were the lines of such a file.
+        if spec and spec["kind"] == "text" and sources[key].is_bare and media_kind(sources[key].file):
+            setting = {"separator": "none"} if spec["lines"] else {"kind": "text"}
+            sources[key] = sources[key].model_copy(update=setting)
     tested = frozenset([selection.subject] if selection and selection.operator else [])
     if tested and selection and selection.source:
         sources["rows"] = selection.source
@@ -168,8 +176,8 @@ def _usable(rows: Rows) -> Rows:
         empty = [rows.ids[row] for row in np.flatnonzero(~usable)]
         if not rows.raw:
             raise HashfedError(
-                f"features: these rows hold only NaN or empty cells: {listing(empty)}. Fill them in, or leave "
-                "them out with `rows`."
+                f"features: these rows hold only NaN or empty cells: {listing(empty)}. Fill them in, or "
+                "leave them out with `rows`."
             )
         if not usable.any():
             raise HashfedError(f"features: no item could be read. {' '.join(rows.notes[-3:])}")
@@ -194,7 +202,7 @@ def block_digest(block: Block, base: Path) -> str:
         digest.update(json.dumps([file.as_posix() for file in inside]).encode())
         files += [path / file for file in inside] or [path]
     if any(not is_array_file(view.file) for views in block.features.values() for view in views):
-        parts = _open(block, selection, base)
+        parts = _open(block, selection, base, {})
         for part in (parts[key] for key, _ in _views(block)):
             if part.table and not part.lists_files and (kind := raw_kind(part, None)):
                 part.index = np.arange(part.table.shape[0])
@@ -221,7 +229,8 @@ def read_classes(value: int | Sequence[str] | str, base: Path) -> ClassList:
             )
         is_list = not source.part and path.suffix.lower() not in DATA_SUFFIXES
         if is_list:
-            names = [line.strip() for line in read_lines(path) if line.strip() and not line.startswith("# ")]
+            lines = (" ".join(normalize("NFC", line).split()) for line in read_lines(path))
+            names = [line for line in lines if line and not line.startswith("# ")]
         else:
             part = open_parts({"": source}, base, frozenset())[""]
             part.index = np.arange(part.content.shape[0])

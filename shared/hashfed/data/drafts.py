@@ -20,7 +20,7 @@ from hashfed.errors import HashfedError
 Draft = dict[str, Any]
 _LABEL_ARRAY = re.compile(r"(?i:(^|[^a-z])(l|y|gt|gnd|truth)([^a-z]|$)|label|target|class|categ)|^LAll$")
 _HELD_OUT = re.compile(r"(^|[^a-z])(te|test|query|queries|val|valid|validation|db)([^a-z]|$)", re.IGNORECASE)
-_NO_LABELS = "# No labels were found. Add `labels: FILE:COLUMN` under `train`; `hashfed inspect FILE` lists the columns.\n"
+_NO_LABELS = "# No labels were found. Add `labels: FILE:COLUMN`, which `hashfed inspect FILE` can show.\n"
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _table_draft(table: Table, file: str) -> Draft:
             for c in rest
             if len(c.values) == rows
             and c not in media + prose
-            and (names_an_id(c.name) and table.names or c.kind != "numbers")
+            and ((names_an_id(c.name) and table.names) or c.kind != "numbers")
         ),
         None,
     )

@@ -60,7 +60,7 @@ def text_query(text: str, specs: Sequence[Spec | None]) -> list[Matrix]:
     """A row for each view of a modality that was trained on raw text."""
     if not all(spec and spec["kind"] == "text" for spec in specs):
         raise HashfedError(
-            "This modality was not trained on raw text alone, so words cannot be its query. Search with a file, "
-            "a row or a class."
+            "This modality was not trained on raw text alone, so words cannot be its query. Search with a "
+            "file, a row or a class."
         )
     return [extract_one(text.strip(), spec) for spec in specs if spec]

@@ -31,9 +31,13 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
     for part in positional:
         if part.table:
             part.index = _table_index(part.table, count)
+            if (empty := count - part.table.shape[0]) and not part.source.empty_rows:
+                notes.append(f"{part}: {empty:,} empty rows stand for items, going by the other sources.")
         else:
             _orient(part, count, parts, usual.get(part.key))
             part.index = np.arange(count)
+            if part.transposed and part.source.transpose is None and min(part.content.shape) > 1:
+                notes.append(f"{part} has one item a column.")
     _check_empty_rows([part for part in positional if part.table], count, positional)
     if len(positional) > 1:
         notes += [
@@ -116,12 +120,12 @@ def _table_index(table: Table, count: int) -> Index:
 def _check_empty_rows(tables: Sequence[Part], count: int, parts: Sequence[Part]) -> None:
     """Tables with equally many empty rows in different places line up whether those are kept or not."""
     slots = {part.table.slots.tobytes() for part in tables if part.table and part.table.slots is not None}
-    if len(slots) > 1 and len(set.intersection(*(set(_counts(part)) for part in parts))) > 1:
-        if all(part.content.shape[0] == count for part in tables):
-            raise HashfedError(
-                f"{listing(part.source.file for part in tables)} have empty rows in different places. Set "
-                "`empty_rows: keep` if such a row is an item with nothing in that file, or `empty_rows: skip`."
-            )
+    counts = set.intersection(*(set(_counts(part)) for part in parts))
+    if len(slots) > 1 and len(counts) > 1 and all(part.content.shape[0] == count for part in tables):
+        raise HashfedError(
+            f"{listing(part.source.file for part in tables)} have empty rows in different places. Set "
+            "`empty_rows: keep` if such a row is an item with nothing in that file, or `empty_rows: skip`."
+        )
 
 
 def _orient(part: Part, count: int, parts: Sequence[Part], usual: bool | None) -> None:
@@ -131,8 +135,9 @@ def _orient(part: Part, count: int, parts: Sequence[Part], usual: bool | None) -
         transposed = usual
         if usual is None and any(other.key == "labels" for other in parts):
             raise HashfedError(
-                f"{part} is {dimensions((rows, columns))}, so its items could be its rows or its columns. Write "
-                f"it as {{file: {part.source}, transpose: false}} for rows, or with `transpose: true` for columns."
+                f"{part} is {dimensions((rows, columns))}, so its items could be its rows or its columns. "
+                f"Write it as {{file: {part.source}, transpose: false}} for rows, or with `transpose: true` "
+                "for columns."
             )
     part.transposed = rows != count if transposed is None else transposed
     if part.transposed:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hashfed.data.assembly.parts import Part
 from hashfed.data.formats.arrays import Matrix
-from hashfed.data.formats.numbers import holds_words, is_word, read_numbers
+from hashfed.data.formats.numbers import holds_words, is_word, plain, read_numbers
 from hashfed.data.formats.table import Table, as_text, fold, listing, names_a_label, names_an_id
 from hashfed.data.rows import Index, Spec, chunks, take_rows
 from hashfed.errors import HashfedError
@@ -52,12 +52,11 @@ def read_features(
         found = {
             at: reason for at in offered if at not in reasons and (reason := _telltale(part, at, context))
         }
-        if part.asked or len(reasons) + len(found) == len(offered):
-            notes += [
-                f"{part}: column {_name(part, at)} is a feature, but {why}." for at, why in found.items()
-            ]
-        else:
-            reasons |= found
+        for at, why in found.items():
+            if at in part.singled_out or len(found) == len(offered):
+                notes.append(f"{part}: column {_name(part, at)} is a feature, though {why}.")
+            else:
+                reasons[at] = why
     kept = [at for at in offered if at not in reasons]
     if spec is not None:
         kept = _as_in_training(part, offered, kept, spec)
@@ -75,11 +74,9 @@ def read_features(
             f"{spec['width']:,}. Give the same features, or pick them with `columns` or `exclude`."
         )
     _check_values(matrix, part, kept, part.index[rows])
-    if spec is None and not part.asked and (numbers := _whole_numbers(part, kept[0])) is not None:
-        if len(np.unique(numbers)) == len(numbers):
-            notes.append(
-                f"{part}: column {_name(part, kept[0])} is a feature. If it holds ids, `exclude` it."
-            )
+    numbers = None if spec or part.asked else _whole_numbers(part, kept[0])
+    if numbers is not None and len(np.unique(numbers)) == len(numbers):
+        notes.append(f"{part}: column {_name(part, kept[0])} is a feature. If it holds ids, `exclude` it.")
     names = [part.names[at] for at in kept] if part.names else []
     return matrix, spec or {
         **plain_spec(int(matrix.shape[1])),
@@ -101,15 +98,22 @@ def _known_use(part: Part, at: int, context: Context) -> str | None:
         return f"it is read for `{role}`"
     if at in part.singled_out or not part.table:
         return None
-    if at == part.joined_by or part.source.id in (part.table.name(at), str(at)):
+    if at == part.joined_by or (part.source.id and part.source.id in (part.table.name(at), str(at))):
         return "it holds ids"
     if part.table.names:
         name, column = part.table.names[at], part.table.columns[at]
         if names_a_label(name) or fold(name) in context.label_names:
             return "it is named like a label"
-        if names_an_id(name) and column.ndim == 1 and 2 * len(set(as_text(column))) > len(column):
+        if names_an_id(name) and column.ndim == 1 and (name or at == 0) and _could_be_ids(column):
             return "it is named like an id"
     return "it holds the items' names" if at == 0 and _is_names(part.table.columns[0]) else None
+
+
+def _could_be_ids(column: NDArray[np.generic]) -> bool:
+    cells = set(as_text(column))
+    return 2 * len(cells) > len(column) and (
+        holds_words(column) or all(plain(c).isdecimal() for c in cells if c)
+    )
 
 
 def _is_names(column: NDArray[np.generic]) -> bool:
@@ -159,8 +163,8 @@ def _as_in_training(part: Part, offered: list[int], kept: list[int], spec: Spec)
             return [positions[fold(name)] for name in spec["names"]]
         if len(absent) < len(spec["names"]) and not part.asked:
             raise HashfedError(
-                f"{part.source} lacks the columns {listing(absent)}, which the training rows have. Add them, or "
-                "list the columns to use, in training's order, with `columns`."
+                f"{part.source} lacks the columns {listing(absent)}, which the training rows have. Add them, "
+                "or list the columns to use, in training's order, with `columns`."
             )
     if len(offered) == spec["offered"] and len(kept) > len(offered) - len(spec["dropped"]):
         dropped = {offered[number] for number in spec["dropped"]}
@@ -186,8 +190,8 @@ def _check_no_words(part: Part, table: Table, kept: list[int]) -> None:
     if words := [table.name(at) for at in kept if holds_words(table.columns[at])]:
         raise HashfedError(
             f"{part.source} has text, not numbers, in the columns {listing(words)}. Leave them out, as in "
-            f"{{file: {part.source.file}, exclude: [{listing(words)}]}}, or name one column of raw text or paths, "
-            f"as in {part.source.file}:{words[0]}. If each line is one text, set `separator: none`."
+            f"{{file: {part.source.file}, exclude: [{listing(words)}]}}, or name one column of raw text or "
+            f"paths, as in {part.source.file}:{words[0]}. If each line is one text, set `separator: none`."
         )
 
 
@@ -207,6 +211,6 @@ def _check_values(matrix: Matrix, part: Part, kept: list[int], rows: Index) -> N
                 place = part.table.place(rows[start + row], kept[column])
             shown = "is NaN or empty" if np.isnan(values[row, column]) else f"is {values[row, column]}"
             raise HashfedError(
-                f"{place} {shown}. Fill in a finite number, or leave out the row with `rows` or the column with "
-                "`exclude`."
+                f"{place} {shown}. Fill in a finite number, or leave out the row with `rows` or the column "
+                "with `exclude`."
             )

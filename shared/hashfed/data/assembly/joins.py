@@ -21,6 +21,7 @@ class _Key:
     at: int
     name: str
     values: list[str]
+    is_named: bool = False
     declared: bool = False
 
 
@@ -36,10 +37,11 @@ def _keys(part: Part, id_name: str) -> Iterator[_Key]:
         is_named = bool(table.names) and (name == id_name or names_an_id(name))
         if is_named or (holds_words(column) and len(np.unique(column)) == len(column)):
             values = as_text(column)
-            yield _Key(at, name, values)
+            yield _Key(at, name, values, is_named and name != "")
             if any("/" in value for value in values):
                 # Tables often give paths from a folder higher up.
                 yield _Key(at, name, [value.partition("/")[2] for value in values])
+                yield _Key(at, name, [value.rpartition("/")[2] for value in values])
 
 
 def _evidence(ours: _Key, theirs: _Key) -> float:
@@ -49,7 +51,7 @@ def _evidence(ours: _Key, theirs: _Key) -> float:
     distinct = len(others) / len(theirs.values)
     if ours.declared and theirs.declared:
         return 1 + shared
-    if theirs.declared or (ours.name == theirs.name != "" and distinct > 0.5):
+    if theirs.declared or (ours.name == theirs.name and theirs.is_named and distinct > 0.5):
         return 0.5 + shared
     # Numbers in differently named columns overlap by chance, as any two counters do.
     is_match = mine == others if all(map(str.isdecimal, others)) else shared >= 0.5
@@ -89,7 +91,7 @@ def join(lead: Part, other: Part, id_name: str) -> Index | None:
     if len(absent) == len(index):
         raise HashfedError(
             f"{other} has none of the ids in {lead}: {listing(theirs.values, 3)} against "
-            f"{listing(ours.values, 3)}. Name the column of ids in each with `id`, or set `id: none` to match "
-            "their rows by position."
+            f"{listing(ours.values, 3)}. Name the column of ids in each with `id`, or set `id: none` to "
+            "match their rows by position."
         )
     return index

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashfed.data.assembly.parts import Part
-from hashfed.data.formats.numbers import MISSING, holds_words
+from hashfed.data.formats.numbers import MISSING, holds_words, plain
 from hashfed.data.formats.table import Table, as_text, fold, listing, names_a_label, names_an_id
 from hashfed.data.rows import Index
 from hashfed.errors import HashfedError
 from hashfed.space.labels import ClassList, label_matrix
 
-_YES = re.compile(r"\+?1([.,]0*)?|true|yes|y|x")
-_NO = re.compile(r"(-?0|[-−]1)([.,]0*)?|false|no|n")
+_YES = {"1", "+1", "true", "yes", "y", "x"}
+_NO = {"0", "-0", "-1", "−1", "false", "no", "n", *MISSING}
 
 
 def label_positions(part: Part) -> list[int]:
@@ -29,7 +29,7 @@ def label_positions(part: Part) -> list[int]:
 
     def holds_ids(at: int) -> bool:
         column = table.columns[at]
-        is_distinct = at == 0 and holds_words(column) and 2 * len(np.unique(column)) > len(column)
+        is_distinct = holds_words(column) and 2 * len(np.unique(column)) > len(column)
         return is_distinct or at == part.joined_by or bool(table.names and names_an_id(table.names[at]))
 
     return [at for at in positions if not holds_ids(at)] or positions[-1:]
@@ -71,16 +71,16 @@ def _cells(column: NDArray[Any], classes: ClassList) -> Any:
             # This is how pandas saves a column of lists.
             pieces = [piece.strip(" '\"") for piece in cell[1:-1].split("," if "," in cell else " ")]
             return [int(piece) if piece.isdecimal() else piece for piece in pieces if piece]
-        return "" if fold(cell) in MISSING else re.sub(r"^(\d+),00+$", r"\1", cell)
+        return "" if fold(cell) in MISSING else plain(cell)
 
     meanings = {cell: read(cell) for cell in set(column.tolist())}
     return [meanings[cell] for cell in column.tolist()]
 
 
 def _class_columns(part: Part, table: Table, positions: list[int], classes: ClassList) -> Any:
-    columns = [[fold(cell) for cell in as_text(table.columns[at])] for at in positions]
-    words = {cell for cells in columns for cell in cells}
-    if strays := {w for w in words if not (_YES.fullmatch(w) or _NO.fullmatch(w) or w in MISSING)}:
+    columns = [as_text(table.columns[at]) for at in positions]
+    words = {cell: plain(fold(cell)) for cell in set().union(*columns)}
+    if strays := {cell for cell, word in words.items() if word not in _YES | _NO}:
         if all(holds_words(table.columns[at]) for at in positions) and (part.asked or not table.names):
             return list(zip(*(_cells(table.columns[at], classes) for at in positions), strict=True))
         at, row = next(
@@ -90,12 +90,12 @@ def _class_columns(part: Part, table: Table, positions: list[int], classes: Clas
             if cell in strays
         )
         raise HashfedError(
-            f"{table.place(row, at)} holds {as_text(table.columns[at])[row][:40]!r}, but labels in several columns "
-            f"must be 0 or 1. Name the one column of labels, as in {part.source.file}:{table.name(positions[-1])}, "
-            "or leave the others out with `exclude`. If each line is one item's labels, set `separator: none`."
+            f"{table.place(row, at)} holds {as_text(table.columns[at])[row][:40]!r}, but labels in several "
+            "columns must be 0 or 1. Name the one column of labels, as in "
+            f"{part.source.file}:{table.name(positions[-1])}, or leave the others out with `exclude`. If "
+            "each line is one item's labels, set `separator: none`."
         )
-    yes = set(filter(_YES.fullmatch, words))
-    marks = np.array([[cell in yes for cell in cells] for cells in columns]).T
+    marks = np.array([[words[cell] in _YES for cell in cells] for cells in columns]).T
     names = [table.names[at] for at in positions] if table.names else []
     numbers = [int(found[1]) for name in names if (found := re.fullmatch(r"\D*(\d{1,9})", name))]
     is_counted = len(numbers) == len(names) and not set(map(fold, names)) <= set(map(fold, classes.names))
@@ -110,5 +110,5 @@ def _class_columns(part: Part, table: Table, positions: list[int], classes: Clas
         return marks
     matrix = np.zeros((len(marks), len(classes)), bool)
     for name, column in zip(names, marks.T, strict=True):
-        matrix[:, classes.position(name, f"the header of {part.source}")] |= column
+        matrix[:, classes.position(" ".join(name.split()), f"the header of {part.source}")] |= column
     return matrix

@@ -127,7 +127,7 @@ def _as_matrix(array: Matrix, source: Source) -> Matrix:
 
 
 def open_parts(sources: Mapping[str, Source], base: Path, also_wanted: frozenset[str]) -> dict[str, Part]:
-    """Open each source, by its key path. Every file is read once, with the layout that any source gives it."""
+    """Open each source, by its key path. A file is read once, with the layout that any source gives it."""
     by_file: dict[Path, dict[str, Source]] = {}
     paths = {}
     for key, source in sources.items():

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hashfed.config.blocks import Block, Source
 from hashfed.data.assembly.parts import Part, open_parts
+from hashfed.data.formats.numbers import plain
 from hashfed.data.formats.table import as_text, fold, listing, pick_columns
 from hashfed.data.rows import Index
 from hashfed.errors import HashfedError, did_you_mean
@@ -99,7 +100,7 @@ def condition_column(selection: Selection, parts: Sequence[Part]) -> tuple[Part,
 
 
 def _comparable(text: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", fold(text))
+    return plain(fold(text).removesuffix("."))
 
 
 def _matches(selection: Selection, parts: Sequence[Part], count: int) -> NDArray[np.bool_]:
@@ -155,8 +156,8 @@ def _listed(source: Source, ids: Sequence[str], base: Path, first: int | None) -
             return np.array(by_id, np.int64)
         if first is None and None not in by_id and by_id != numbers:
             raise HashfedError(
-                f"{source} could list ids or row numbers. Put the header `id` above ids; for row numbers, set "
-                "`first_row` to 0 or 1."
+                f"{source} could list ids or row numbers. Put the header `id` above ids; for row numbers, "
+                "set `first_row` to 0 or 1."
             )
         if first is None and part.path.suffix.lower() == ".mat" and 0 not in numbers:
             if len(ids) not in numbers:

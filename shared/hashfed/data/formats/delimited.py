@@ -1,21 +1,25 @@
 """CSV, TSV and other text with one item a line."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashfed.config.blocks import Source
 from hashfed.data.formats.layout import Layout, Record, find_layout, split
 from hashfed.data.formats.limits import check_fits
-from hashfed.data.formats.table import TEXT, Table
+from hashfed.data.formats.numbers import is_number
+from hashfed.data.formats.table import TEXT, Table, fold
 from hashfed.errors import HashfedError
 
 _HEAD_LINES = 60
 _CHUNK_ROWS = 1024
 _MEMORY_PER_BYTE = 8
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -54,10 +58,16 @@ def read_delimited(path: Path, source: Source, wanted: frozenset[str]) -> Table:
         raise HashfedError(f"{path} has a header but no rows. If that line is an item, set `header: false`.")
     names = layout.names or [""] * layout.width
     columns = [np.concatenate([chunk[:, at] for chunk in chunks]) for at in range(layout.width)]
-    used = [at for at, name in enumerate(names) if name or (columns[at] != "").any()]
     notes = [
-        f"{path}: line {n} ({cells[0]:.40}) was taken for a title, and skipped." for n, cells in layout.title
+        f"{path}: line {n} ({' '.join(cells).strip():.40}) is no item, and was skipped."
+        for n, cells in layout.skipped
     ]
+    if _ends_in_totals(columns):
+        notes.append(f"{path}: line {numbers.pop()} holds totals, and was skipped.")
+        columns, count = [column[:-1] for column in columns], slots.pop()
+    used = [at for at, name in enumerate(names) if name or (columns[at] != "").any()]
+    if len(used) < layout.width:
+        notes.append(f"{path}: {layout.width - len(used)} empty columns were skipped, and are not counted.")
     return Table(
         path,
         [names[at] for at in used] if layout.names else [],
@@ -71,6 +81,12 @@ def read_delimited(path: Path, source: Source, wanted: frozenset[str]) -> Table:
     )
 
 
+def _ends_in_totals(columns: Sequence[NDArray[Any]]) -> bool:
+    first = next(column for column in columns if column[-1])
+    is_named = fold(first[-1]).rstrip(":") in _TOTALS and len(first) > 2 and first[-1] not in first[:-1]
+    return is_named and any(is_number(column[-1]) for column in columns)
+
+
 def _body(records: Iterable[Record], layout: Layout, path: Path) -> Iterator[Record]:
     """The records below the header, all of one width; an empty row has no cells."""
     line = 0
@@ -82,9 +98,9 @@ def _body(records: Iterable[Record], layout: Layout, path: Path) -> Iterator[Rec
                 yield line, []
             elif len(cells) < layout.width or any(cells[layout.width :]):
                 raise HashfedError(
-                    f"{path}, line {line} has {len(cells)} cells where the table has {layout.width}. The file "
-                    f"may be truncated, or a cell may hold the separator ({layout.separator!r}) without quotes. "
-                    "Correct the line, or set this source's `separator` or `skip`."
+                    f"{path}, line {line} has {len(cells)} cells where the table has {layout.width}. The "
+                    f"file may be truncated, or a cell may hold the separator ({layout.separator!r}) without "
+                    "quotes. Correct the line, or set this source's `separator` or `skip`."
                 )
             else:
                 yield line, cells[: layout.width]

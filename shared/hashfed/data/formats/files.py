@@ -62,7 +62,8 @@ def _reading(path: Path) -> Iterator[None]:
     # Each library has its own ways to fail on a damaged file, few of them documented.
     except Exception as error:
         raise HashfedError(
-            f"{path} is truncated, damaged or not a {path.suffix} file ({error!s:.120}). Copy or save it again."
+            f"{path} is truncated, damaged or not a {path.suffix} file ({error!s:.120}). Copy or save it "
+            "again."
         ) from error
 
 
@@ -70,7 +71,8 @@ def open_file(path: Path, source: Source, wanted: frozenset[str] = frozenset()) 
     """What a file or folder holds. `wanted` are names of columns, which help to find a table's header."""
     suffix = path.suffix.lower()
     with _reading(path):
-        if path.is_dir() or media_kind(path) in ("image", "audio"):
+        is_document = source.is_bare and source.kind == media_kind(path) == "text"
+        if path.is_dir() or is_document or media_kind(path) in ("image", "audio"):
             return read_folder(path, source)
         with path.open("rb") as file:
             start = file.read(2)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hashfed.config.blocks import Source
-from hashfed.data.formats.numbers import MISSING, is_number, is_word
+from hashfed.data.formats.numbers import MISSING, is_number, is_word, plain
 from hashfed.data.formats.table import fold, names_a_label, names_an_id
 from hashfed.errors import HashfedError
 
@@ -25,7 +25,7 @@ class Layout:
     separator: str
     names: list[str]
     width: int
-    title: list[Record]
+    skipped: list[Record]
     # The number of the last line before the items.
     start: int
 
@@ -49,8 +49,11 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator
 
 
 def find_layout(head: Sequence[str], source: Source, wanted: frozenset[str], origin: str) -> Layout:
-    """The layout of a file that starts with the lines `head`. `wanted` are columns that the user has named."""
+    """The layout of a file that starts with the lines `head`. `wanted` are columns that a source names."""
     wanted = frozenset(fold(name) for name in wanted if is_word(name))
+    if head and (declared := re.fullmatch(r"sep=(.)\n", head[0])):
+        # This line tells Excel the separator.
+        source = source.model_copy(update={"separator": declared[1], "skip": source.skip or 1})
     given = "\t" if source.separator == "tab" else source.separator
     separator = given or _separator(head, source.skip, wanted)
     records = _records(head, separator, source.skip)
@@ -70,7 +73,8 @@ def find_layout(head: Sequence[str], source: Source, wanted: frozenset[str], ori
             "Give this source `header: true` or `header: false`."
         )
     if header:
-        return Layout(separator, first, len(first), records[:top], line)
+        units = [records[top + 1]] if len(body) > 2 and _is_units(body[0], body[1]) else []
+        return Layout(separator, first, len(first), records[:top] + units, units[0][0] if units else line)
     return Layout(separator, [], width, records[:top], records[top - 1][0] if top else source.skip or 0)
 
 
@@ -115,25 +119,37 @@ def _title_rows(records: Sequence[Record], width: int, wanted: frozenset[str]) -
     for number, (_, cells) in enumerate(records[:_TITLE_ROWS]):
         if wanted.intersection(map(fold, cells)) and len(cells) >= width - 1:
             return number
-    for number, (_, cells) in enumerate(records[: min(_TITLE_ROWS, len(records) - 1)]):
-        filled = [cell for cell in cells if cell]
-        below = [cells for _, cells in records[number + 1 :]]
-        heads_r_table = len(cells) == width - 1 > 1 and not all(map(is_word, below[0]))
-        if len(cells) == width:
-            # A spreadsheet pads its title to the table's width; so does an item whose values are missing.
-            header = next((row for row in below[:_TITLE_ROWS] if 2 * sum(map(bool, row)) > width), [""])
-            is_title = bool(cells[0]) and 2 * len(filled) <= width and not any(map(is_number, header[-1:]))
-            is_title |= bool(cells[0]) and len(filled) == 1 < width and _counts_up(header)
-        else:
-            is_title = not heads_r_table and 2 * sum(map(is_number, filled)) <= len(filled)
-        if not is_title or not is_word(filled[0]):
-            return number
-    return min(_TITLE_ROWS, len(records) - 1)
+    rows = [cells for _, cells in records]
+    most = min(_TITLE_ROWS, len(rows) - 1)
+    return next((at for at in range(most) if not _is_title(rows[at], rows[at + 1 :], width)), most)
+
+
+def _is_title(cells: list[str], below: Sequence[list[str]], width: int) -> bool:
+    filled = [cell for cell in cells if cell]
+    if not is_word(filled[0]):
+        return False
+    if len(cells) != width:
+        heads_r_table = len(filled) == len(cells) == width - 1 > 1 and not all(map(is_word, below[0]))
+        return not heads_r_table and 2 * sum(map(is_number, filled)) <= len(filled)
+    # A spreadsheet pads a title to the table's width, so it looks like an item whose values are missing.
+    # But then no header follows it, and the cell under its name is a name too.
+    full = next((row for row in below if 2 * sum(map(bool, row)) > width), None)
+    if full is None or not cells[0] or 2 * len(filled) > width:
+        return False
+    recurs = sum(row[-1] == full[-1] for row in below) > 1
+    is_header = _counts_up(full) or not (recurs or any(map(is_number, full)))
+    return is_header or (len(filled) == 1 and is_number(full[0]))
+
+
+def _is_units(row: list[str], below: list[str]) -> bool:
+    """Whether a row under the header has only words, such as `cm`, where the next has numbers."""
+    above_numbers = [cell for cell, under in zip(row, below, strict=False) if cell and is_number(under)]
+    return len(above_numbers) > 1 and all(map(is_word, above_numbers))
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
     """Whether whole numbers rise in equal steps. The last, which may head a label column, is free."""
-    numbers = [cell for cell in cells if is_number(cell)]
+    numbers = [plain(cell) for cell in cells if is_number(cell)]
     numbers = numbers[:-1] if len(numbers) > 2 else numbers
     if len(numbers) < 2 or not all(number.isdecimal() for number in numbers):
         return False

@@ -18,11 +18,18 @@ _GROUPED = {
     for decimal, group in (".,", ",.")
 }
 _EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_SAMPLE = 200
+_SAMPLE = 50
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def plain(cell: str) -> str:
+    """A whole number without the decimals that a program gave it (3.0, 3,00 or 3.000e+00); else the cell."""
+    if re.fullmatch(r"[-+]?\d(\.\d+)?e\+?\d\d?", cell, re.IGNORECASE) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell)
 
 
 def is_word(cell: str) -> bool:
@@ -31,7 +38,7 @@ def is_word(cell: str) -> bool:
 
 
 def holds_words(column: NDArray[Any]) -> bool:
-    """Whether a column is mostly text. A stray word among numbers is a mistake to report, not a column of text."""
+    """Whether a column is mostly text. A stray word among numbers is a mistake, to be reported."""
     if column.dtype.kind not in "TU" or column.ndim > 1:
         return False
     sample = column[column != ""][:_SAMPLE].tolist()

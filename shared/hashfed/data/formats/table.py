@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ _LABEL = re.compile(r"(labels?|class(es)?|categor(y|ies)|targets?)([\W_]?(id|nam
 
 
 def fold(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(normalize("NFKC", name).split()).casefold()
 
 
 def names_an_id(name: str) -> bool:
@@ -85,7 +86,7 @@ def pick_columns(wanted: Iterable[str], names: Sequence[str], width: int, origin
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of text or numbers; a column of equally long lists is a matrix. `names` is empty with no header."""
+    """Columns of text or numbers; one of equally long lists is a matrix. With no header, no `names`."""
 
     path: Path
     names: Sequence[str]

@@ -18,7 +18,9 @@ _FILE = "features-1.sqlite"
 
 
 def content_key(item: Path | str, spec: Spec) -> bytes:
-    digest = hashlib.sha256(json.dumps({**spec, "width": None}, sort_keys=True).encode())
+    digest = hashlib.sha256(
+        json.dumps([spec[key] for key in ("kind", "name", "revision", "treatment")]).encode()
+    )
     if isinstance(item, str):
         return hashlib.sha256(digest.digest() + item.encode(errors="replace")).digest()
     with item.open("rb") as file:
@@ -55,5 +57,6 @@ def open_cache(folder: Path | None) -> Iterator[FeatureCache]:
             yield FeatureCache(connection)
     except sqlite3.Error as error:
         raise HashfedError(
-            f"cannot use the cache {folder / _FILE}: {error}. Check free space, or delete it to extract again."
+            f"cannot use the cache {folder / _FILE}: {error}. Check free space, or delete it to extract "
+            "again."
         ) from error

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
-from hashfed.config.blocks import Source
+from hashfed.data.assembly.parts import Part
 from hashfed.data.formats.arrays import Matrix
 from hashfed.data.media import tfidf
 from hashfed.data.media.cache import content_key, open_cache
@@ -24,13 +24,15 @@ _BATCH_ITEMS = 32
 _BATCH_BYTES = 2**25
 
 
-def spec_for(source: Source, kind: str, base: Path, trained: Spec | None) -> Spec:
+def spec_for(part: Part, kind: str, base: Path, trained: Spec | None) -> Spec:
+    source = part.source
     if trained and source.extractor and extractor_name(source, kind, base) != trained["name"]:
         raise HashfedError(
-            f"the training rows went through {trained['name']}, so these cannot go through {source.extractor}. "
-            "Remove `extractor` here, or train again."
+            f"the training rows went through {trained['name']}, so these cannot go through "
+            f"{source.extractor}. Remove `extractor` here, or train again."
         )
-    return trained or choose(source, kind, base)
+    is_lines = not (part.lists_files or source.part or source.columns)
+    return trained or {**choose(source, kind, base), "lines": is_lines}
 
 
 def extract_view(

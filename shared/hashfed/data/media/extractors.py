@@ -86,11 +86,10 @@ def load_extractor(spec: Spec) -> Extractor:
 @lru_cache(maxsize=4)
 def _load(kind: str, name: str, revision: str) -> Extractor:
     is_plugin = name in plugins().names
-    if is_plugin or Path(name).is_absolute():
-        if revision != (_plugin(name).revision if is_plugin else _folder_revision(Path(name))):
-            raise HashfedError(
-                f"the extractor {name} has changed since training. Restore it, or train again."
-            )
+    if (is_plugin and revision != _plugin(name).revision) or (
+        Path(name).is_absolute() and revision != _folder_revision(Path(name))
+    ):
+        raise HashfedError(f"the extractor {name} has changed since training. Restore it, or train again.")
     if is_plugin:
         return _plugin(name)
     with _loading(name, kind):
@@ -131,7 +130,7 @@ def _loading(name: str, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
         raise HashfedError(
-            f"cannot load the extractor {name}: {cause}\nCheck its name and the connection. It must be an installed "
-            f"plug-in, or a model for {kind} with safetensors weights and no code of its own, on the Hugging Face "
-            f"hub or in a folder.{other}"
+            f"cannot load the extractor {name}: {cause}\nCheck its name and the connection. It must be an "
+            f"installed plug-in, or a model for {kind} with safetensors weights and no code of its own, on "
+            f"the Hugging Face hub or in a folder.{other}"
         ) from error

@@ -48,7 +48,8 @@ def raw_kind(part: Part, trained: Spec | None) -> str | None:
             )
     if trained and trained["kind"] != (kind or "features"):
         raise HashfedError(
-            f"{source} holds {kind or 'features'}, but the training rows were {trained['kind']}. Give the same kind."
+            f"{source} holds {kind or 'features'}, but the training rows were {trained['kind']}. Give the "
+            "same kind."
         )
     return kind
 
@@ -58,7 +59,8 @@ def paths_of(part: Part, cells: Sequence[str]) -> list[Path | None]:
     paths = [part.folder / cell.replace("\\", "/") if cell else None for cell in cells]
     if any(paths) and not any(map(os.path.isfile, filter(None, paths))):
         raise HashfedError(
-            f"none of the files in {part.source} exists ({listing(cells, 2)}). Write their paths from {part.folder}."
+            f"none of the files in {part.source} exists ({listing(cells, 2)}). Write their paths from "
+            f"{part.folder}."
         )
     return paths
 

@@ -1,4 +1,4 @@
-"""Frozen transformers models as extractors. Only safetensors weights load, and no code that comes with them."""
+"""Frozen transformers models as extractors. Only safetensors weights load, and none of a model's code."""
 
 import math
 import threading
@@ -141,7 +141,7 @@ class Recordings(Pretrained):
         return (math.ceil(samples / self.rate) + 1) * self.rate if self.is_whisper else samples
 
     def _shorten_whisper(self, samples: int) -> dict[str, int]:
-        """Make the encoder take `samples`, rather than the 30 seconds that a short clip would be padded to."""
+        """Make the encoder take `samples`, rather than the 30 seconds that a clip would be padded to."""
         frames = samples // (2 * self.prepare.hop_length)
         self.model.config.max_source_positions = frames
         self.model.embed_positions = torch.nn.Embedding.from_pretrained(self.positions[:frames])  # type: ignore
