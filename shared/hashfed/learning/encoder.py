@@ -62,13 +62,16 @@ class Encoder:
             raise HashfedError(f"model is {model!r}. Use mhn or cmtm, or leave it out.")
         if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
             raise HashfedError(f"seed is {seed!r}. Give a whole number from 0 to 2^63 - 1.")
-        self._recipe = resolve_recipe(recipe)
+        self._recipe: Recipe = resolve_recipe(recipe)
         if self._recipe.own or self._recipe.base == "softmax":
             if model == "cmtm":
                 raise HashfedError("model cmtm has only the recipes fast and paper. Use one, or model mhn.")
             model = "mhn"
-        self._space, self._training, self._model, self._seed = space, training or Training(), model, int(seed)
-        self._device = resolve_device(device)
+        self._space: CodeSpace = space
+        self._training: Training = training or Training()
+        self._model: str | None = model
+        self._seed: int = int(seed)
+        self._device: torch.device = resolve_device(device)
         self._result: _Trained | None = None
 
     @property

@@ -25,8 +25,8 @@ from hashfed.learning.tuning import best_scaling, fast_plan, fast_width, prime, 
 from hashfed.learning.validation import Assessment, assess, brier, split
 
 _UNASSESSED = Assessment(None, None, {})
-_LEAST_VALIDATION = 10
-_BLIND_EPOCHS = 30
+LEAST_VALIDATION = 10
+BLIND_EPOCHS = 30
 """Where too few rows can be spared to choose the length."""
 
 
@@ -89,11 +89,9 @@ class _Fit:
         train, check = split(self.labels, job.seed)
         scalings = [best_scaling(view, self.labels, self.rows, job.multi_label) for view in self.views]
         plan, network = fast_plan(len(train), job.training), self._fast_network()
-        if len(check) < _LEAST_VALIDATION:
+        if len(check) < LEAST_VALIDATION:
             feed = self._feed(scalings, self.rows)
-            outcome = self._train(
-                network, feed, replace(plan, epochs=job.training.epochs or _BLIND_EPOCHS), 1
-            )
+            outcome = self._train(network, feed, replace(plan, epochs=job.training.epochs or BLIND_EPOCHS), 1)
             return _Fitted(Mhn(scalings, [network], self._calibrate(network, feed)[0]), outcome)
         validation, truth = self._feed(scalings, check), self.labels[check]
 

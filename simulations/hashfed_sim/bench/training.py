@@ -86,7 +86,7 @@ def _train_apart(columns: list[int], rows: int, training: Training, threads: int
 
 def _parallel(options: Options) -> Table:
     say("Sequential against parallel training")
-    columns, rows, training = [4096, 3000], 1_000, Training(epochs=2)
+    columns, rows, training = [4096, 3000], 640, Training(epochs=2)
     if options.quick:
         columns, rows, training = [32], 128, _QUICK
     table = Table(
@@ -112,7 +112,7 @@ def _gpu(options: Options) -> Table:
     if options.quick:
         rows, columns, training = 256, 64, _QUICK
     elif device == "cpu":
-        rows, training = 1_024, Training(epochs=1)
+        rows, training = 640, Training(epochs=1)
     table = Table(
         "The paper's network: hashfed's loop against a plain eager loop",
         ["loop", "device", "seconds", "speed-up", "last loss"],
