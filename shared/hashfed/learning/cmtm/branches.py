@@ -22,13 +22,12 @@ class Branches(nn.Module):
         units = (width + 1) // 2
         self.layers = nn.ModuleList(Layer([count], units) for count in columns)
         self.factors = Factors([units] * len(columns), classes, rank)
-        self.bias = nn.Parameter(torch.zeros(classes))
         self.concatenated = FastNetwork(columns, classes, width)
 
     def prime(self, labels: Labels, multi_label: bool) -> None:
         """Start both branches as an MHN would start on these rows."""
         prime(self.concatenated, labels, multi_label)
-        self.bias.data.copy_(self.concatenated.last.bias.detach())
+        self.factors.intercept.data.copy_(self.concatenated.last.bias.detach())
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         """Each branch's class scores, (n, 2, c)."""
@@ -40,7 +39,7 @@ class Branches(nn.Module):
             functional.dropout(layer([view]).relu_(), self.concatenated.dropout, self.training)
             for layer, view in zip(self.layers, views, strict=True)
         ]
-        return torch.stack([self.factors(hidden) + self.bias, self.concatenated(views)], dim=1)
+        return torch.stack([self.factors(hidden), self.concatenated(views)], dim=1)
 
 
 class Committee(nn.Module):

@@ -1,6 +1,6 @@
 """CMTM on its own, for those who want classes rather than codes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import partial
 from typing import Any, Literal
 
@@ -65,6 +65,8 @@ class CMTM:
         checkpoint: PathLike | None = None,
     ) -> "CMTM":
         """Train as `Encoder.fit` does. If any row has several labels, the model is multi-label."""
+        if getattr(labels, "dtype", None) == np.bool_:
+            labels = labels.astype(np.int8)
         classes = _classes_in(labels)
         matrix = label_matrix(labels, classes)
         encoder = self._encoder_for(CodeSpace.build(classes, labels=matrix))
@@ -116,5 +118,5 @@ def _texts(labels: Any) -> Iterator[str]:
     if isinstance(labels, str):
         yield labels
     elif isinstance(labels, Iterable):
-        for label in labels:
+        for label in labels if isinstance(labels, Sequence | Set) else np.asarray(labels):
             yield from _texts(label)

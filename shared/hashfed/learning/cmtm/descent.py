@@ -104,13 +104,15 @@ class Descent:
         self._shares = shares(alpha, present)
         self._scores = torch.stack([f([v.x for v in vs]) for f, vs in zip(factors, views, strict=True)])
 
-    def objective(self) -> float:
+    def loss(self) -> float:
         combined = (self._combined() - self._targets).square().sum(dtype=torch.float64)
         own = (self._own * (self._scores - self._targets).square()).sum(dtype=torch.float64)
+        return float(combined + own) / len(self._targets)
+
+    def objective(self) -> float:
         frobenius = sum(p.square().sum() for f in self._factors for p in (*f.theta, f.phi))
         l21 = sum(row_norms(u).sum() for f in self._factors for u in f.u)
-        loss = (combined + own) / len(self._targets)
-        return float(loss + self._penalties.factors * frobenius + self._penalties.linear * l21)
+        return self.loss() + float(self._penalties.factors * frobenius + self._penalties.linear * l21)
 
     def sweep(self) -> Iterator[None]:
         """Take one step in every block, pausing after each."""
@@ -123,9 +125,13 @@ class Descent:
         yield
 
     def blocks(self, modality: int) -> Iterator[Block]:
-        """A modality's blocks in the paper's order, each built from the others' latest values."""
+        """A modality's intercept, then Θ, Φ and U, each built from the others' latest values."""
         factors, views = self._factors[modality], self._views[modality]
         weight = self._hessian(modality).mean()
+        rows = len(self._targets)
+        yield Block(
+            factors.intercept, lambda change: change, lambda slopes: slopes.sum(0), 0.0, weight * rows
+        )
         if factors.phi.numel():
             projections = factors.projections([view.x for view in views])
             for number, (view, theta) in enumerate(zip(views, factors.theta, strict=True)):

@@ -46,6 +46,8 @@ class Factors(nn.Module):
             for width in widths
         )
         self.phi = nn.Parameter(torch.randn(classes, rank) * 0.05)
+        # Not in the paper: it spares the penalised factors from having to carry each class's share.
+        self.intercept = nn.Parameter(torch.zeros(classes))
 
     def projections(self, views: Sequence[Tensor]) -> list[Tensor]:
         return [project(view, theta) for view, theta in zip(views, self.theta, strict=True)]
@@ -53,4 +55,4 @@ class Factors(nn.Module):
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         """f (n, c): the linear term, plus the interactions of every order. Eq. 4."""
         linear = sum(view @ u for view, u in zip(views, self.u, strict=True))
-        return interactions(self.projections(views)) @ self.phi.T + linear
+        return interactions(self.projections(views)) @ self.phi.T + linear + self.intercept

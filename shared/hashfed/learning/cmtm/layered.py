@@ -15,7 +15,7 @@ from hashfed.learning.cmtm.branches import Branches, Committee
 from hashfed.learning.cmtm.descent import improve_alpha
 from hashfed.learning.cmtm.factors import LEAST_ALPHA, combine
 from hashfed.learning.cmtm.study import Modality, Study, Together, Trained
-from hashfed.learning.fitting import _BLIND_EPOCHS
+from hashfed.learning.fitting import BLIND_EPOCHS
 from hashfed.learning.loop import Outcome, Trainer
 from hashfed.learning.losses import class_loss
 from hashfed.learning.model import Labels, Rows
@@ -89,7 +89,7 @@ def fit_layered(study: Study) -> Trained:
         return network, trainer.run(network, loss, modality.feed(rows), plan, share, judge)
 
     fits = [
-        train(m, m.train, job.training.epochs or (None if len(m.validation) else _BLIND_EPOCHS))
+        train(m, m.train, job.training.epochs or (None if len(m.validation) else BLIND_EPOCHS))
         for m in study.modalities
     ]
     networks, outcomes = [network for network, _ in fits], [outcome for _, outcome in fits]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +21,9 @@ from hashfed.learning.report import TrainingReport
 from hashfed.learning.scaling import Scaling
 from hashfed.learning.tuning import fast_width
 from hashfed.storage import Arrays
+
+_HARM = 0.03
+"""A smaller loss from one view may well be luck."""
 
 
 @dataclass(frozen=True)
@@ -104,15 +106,21 @@ def fit_cmtm(job: Job, paper: bool) -> tuple[CmtmModel, TrainingReport]:
             job.features, study.modalities, trained.networks, trained.alpha, strict=True
         )
     }
-    scored = [(f.assessment.score, f.assessment.chance) for f in found.values() if f.view_gains]
-    score, chance = map(fmean, np.transpose(scored)) if scored else (None, None)
+    scores = [f.assessment.score for f in found.values() if f.assessment.score is not None]
+    chances = [f.assessment.chance for f in found.values() if f.assessment.chance is not None]
     report = TrainingReport(
         model="cmtm",
         epochs=trained.epochs,
-        score=score,
-        chance=chance,
+        score=fmean(scores) if scores else None,
+        chance=fmean(chances) if chances else None,
         by_class={name: finding.assessment.by_class for name, finding in found.items()},
         losses=trained.losses,
+        warnings=[
+            f"View {number} of {name!r} lowers the validation score by {-gain:.3f}. Try leaving it out."
+            for name, finding in found.items()
+            for number, gain in enumerate(finding.view_gains, 1)
+            if gain < -_HARM
+        ],
         view_gains={name: finding.view_gains for name, finding in found.items() if finding.view_gains},
         alpha={
             name: dict(zip(job.classes, part.alpha.tolist(), strict=True)) for name, part in parts.items()

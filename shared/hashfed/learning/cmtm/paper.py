@@ -89,10 +89,11 @@ class PaperFit:
         return Trained(self._factors, alpha, findings, place.objectives, len(place.objectives), chosen)
 
     def _search(self) -> None:
-        place, data = self._place, self._load(self._study.train)
+        place = self._place
+        data, checks = self._load(self._study.train), self._load(self._study.validation)
         while place.point < len(_GRID):
             self._descend(data, _GRID[place.point])
-            error = self._study.error(self._factors, self._study.trusted(self._parameters.alpha))
+            error = Descent(self._factors, self._parameters.alpha, *checks, _GRID[place.point]).loss()
             if place.error is None or error < place.error:
                 place.best, place.error = place.point, error
                 self._keep("best")
@@ -123,10 +124,8 @@ class PaperFit:
             [_view(view, scaling, rows, device) for view, scaling in zip(m.views, m.scalings, strict=True)]
             for m in study.modalities
         ]
-        # Centred labels spare the penalised factors from having to carry each class's share.
-        targets = study.job.labels[rows] - study.job.labels[study.rows].mean(axis=0)
-        present, targets = (torch.tensor(a, dtype=torch.float32) for a in (study.present[:, rows], targets))
-        return views, present.to(device), targets.to(device)
+        present, targets = torch.from_numpy(study.present[:, rows]), torch.from_numpy(study.job.labels[rows])
+        return views, present.float().to(device), targets.float().to(device)
 
     def _keep(self, name: str) -> None:
         self._kept |= nest(name, weights_of(self._parameters))
@@ -147,5 +146,6 @@ def _view(view: Matrix, scaling: Scaling, rows: Rows, device: torch.device) -> V
     csr = sparse.vstack(pieces, "csr")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        parts = map(torch.from_numpy, (csr.indptr, csr.indices, csr.data))
-        return View.of(torch.sparse_csr_tensor(*parts, size=csr.shape, check_invariants=False).to(device))
+        starts, columns, values = map(torch.from_numpy, (csr.indptr, csr.indices, csr.data))
+        matrix = torch.sparse_csr_tensor(starts, columns, values, csr.shape, check_invariants=False)
+        return View.of(matrix.to(device))

@@ -11,7 +11,7 @@ from hashfed.errors import HashfedError
 from hashfed.learning.calibration import Calibration
 from hashfed.learning.cmtm.factors import combine
 from hashfed.learning.feed import Feed
-from hashfed.learning.fitting import _LEAST_VALIDATION
+from hashfed.learning.fitting import LEAST_VALIDATION
 from hashfed.learning.loop import outputs_of
 from hashfed.learning.matrices import all_views, present
 from hashfed.learning.model import Features, Job, Labels, Rows
@@ -65,9 +65,9 @@ class Modality:
                     "Label some rows that have it, or leave it out."
                 )
         # With too few rows to hold any out, all of them train, and they calibrate as well.
-        enough = len(train) > len(validation) >= _LEAST_VALIDATION
+        enough = len(train) > len(validation) >= LEAST_VALIDATION
         self.train, self.validation = (train, validation) if enough else (self.rows, validation[:0])
-        self.held = job.labels[self.rows].any(axis=0)
+        self.held = np.asarray(job.labels[self.rows].any(axis=0))
         self.scalings = [best_scaling(view, job.labels, self.rows, job.multi_label) for view in self.views]
         self._check = self.feed(self.validation if len(self.validation) else self.train)
         self._truth = job.labels[self._check.rows]
@@ -127,7 +127,7 @@ class Study:
         self.present = modalities_present(job.features)
         self.train, self.validation = split(job.labels, job.seed)
         self.rows = np.union1d(self.train, self.validation)
-        if len(self.validation) < _LEAST_VALIDATION:
+        if len(self.validation) < LEAST_VALIDATION:
             self.train, self.validation = self.rows, self.validation[:0]
         self.modalities = [
             Modality(job, name, self.train[has[self.train]], self.validation[has[self.validation]])
@@ -152,17 +152,9 @@ class Study:
         weights = alpha * (held + 1e-9)
         return weights / weights.sum(dim=0)
 
-    def error(self, networks: Sequence[nn.Module], alpha: Tensor) -> float:
-        """The Brier scores of each modality and of their combination, summed."""
-        calibration, scores, labels = self._combined(networks, alpha)
-        alone = sum(m.error(network) for m, network in zip(self.modalities, networks, strict=True))
-        return alone + brier(calibration(scores).cpu().numpy(), labels)
-
     def examine(self, networks: Sequence[nn.Module], alpha: Tensor) -> Findings:
         alone = [m.examine(network) for m, network in zip(self.modalities, networks, strict=True)]
-        return Findings(alone, self._combined(networks, alpha)[0])
-
-    def _combined(self, networks: Sequence[nn.Module], alpha: Tensor) -> tuple[Calibration, Tensor, Labels]:
         scores, has, labels = self.checked_scores(networks)
-        combined, held = combine(scores, alpha, has), self.job.labels.any(axis=0)
-        return Calibration.fit(combined, labels, held, self.job.multi_label), combined, labels
+        held = np.asarray(self.job.labels.any(axis=0))
+        together = Calibration.fit(combine(scores, alpha, has), labels, held, self.job.multi_label)
+        return Findings(alone, together)

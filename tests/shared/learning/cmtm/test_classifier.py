@@ -12,9 +12,9 @@ def model():
     return CMTM(recipe="paper", training=QUICK)
 
 
-@pytest.mark.parametrize("classes", [("Cat", "Dog", "Eel"), (-1, 2, 10)])
+@pytest.mark.parametrize("classes", [("Cat", "Dog", "Eel"), (-1, 2, 10), (False, True)])
 def test_predictions_are_the_labels_as_they_were_given(classes):
-    labels = np.array(classes)[2 - KINDS]
+    labels = np.array(classes)[(2 - KINDS) % len(classes)]
     fitted = model().fit(VIEWS, labels)
     assert fitted.classes == classes
     np.testing.assert_array_equal(fitted.predict(VIEWS), labels)

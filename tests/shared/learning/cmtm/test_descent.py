@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from hashfed.learning.cmtm.descent import Descent, Penalties, View, alpha_slopes, improve_alpha
 from hashfed.learning.cmtm.factors import Factors, combine
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
+
 ROWS, CLASSES, RANK = 30, 3, 4
 view_widths = st.lists(st.integers(1, 4), min_size=1, max_size=4)
 
@@ -66,7 +68,7 @@ def test_the_factored_form_equals_the_explicit_tensor(widths):
         z = [torch.cat([torch.ones(1), view[row]]) for view in views]
         tensor_term = torch.stack([(weights * outer([*z, e])).sum() for e in torch.eye(CLASSES).double()])
         linear_term = torch.cat([view[row] for view in views]) @ torch.cat(list(factors.u))
-        torch.testing.assert_close(scores, tensor_term + linear_term)
+        torch.testing.assert_close(scores, tensor_term + linear_term + factors.intercept)
 
 
 @pytest.mark.parametrize("modalities", [[[3, 2, 4]], [[3, 2], [4, 1, 2]], [[2], [3, 2], [2]]])

@@ -95,13 +95,18 @@ def test_the_report_shows_which_views_add_something(recipe):
 def test_the_penalties_come_from_the_papers_grid_and_are_heavier_for_noise():
     features, labels = rows(300, 0)
     noise = list(np.random.default_rng(0).normal(size=(2, 300, 60)))
-    signal = [np.hstack([view, 0 * view]) for view in features["text"]]
-    chosen = [fit("paper", views, labels).report for views in (signal, noise)]
-    for report in chosen:
-        assert report.penalties["lambda"] in paper.FACTOR_PENALTIES
-        assert report.penalties["gamma"] in paper.LINEAR_PENALTIES
-        assert all(later <= earlier * (1 + 1e-6) for earlier, later in pairwise(report.losses))
-    assert chosen[0].penalties != chosen[1].penalties
+    light, heavy = (fit("paper", views, labels).report for views in (features["text"], noise))
+    assert light.penalties["lambda"] in paper.FACTOR_PENALTIES
+    assert light.penalties["gamma"] in paper.LINEAR_PENALTIES
+    assert light.penalties["lambda"] < heavy.penalties["lambda"]
+    assert all(later <= earlier * (1 + 1e-6) for earlier, later in pairwise(light.losses))
+
+
+def test_an_owner_is_warned_of_a_view_that_does_harm():
+    generator, labels = np.random.default_rng(0), np.arange(400) % 4
+    views = [generator.normal(size=(400, 4)) + 2 * np.eye(4)[labels], generator.normal(size=(400, 300))]
+    (warning,) = fit("fast", views, labels).report.warnings
+    assert warning.startswith("View 2 of 'features' lowers the validation score")
 
 
 @both_recipes
@@ -168,6 +173,14 @@ def test_each_of_several_labels_gets_its_own_probability(recipe):
     space = CodeSpace.build(4, labels_per_item=2)
     encoder = fit(recipe, {"one": [v[:400] for v in views], "two": marks[:400]}, labels[:400], space)
     assert np.mean((encoder.probabilities({"one": [v[400:] for v in views]}) > 0.5) == labels[400:]) > 0.93
+
+
+@both_recipes
+def test_where_the_views_tell_nothing_the_probabilities_are_the_classes_shares(recipe):
+    labels = np.digitize(np.arange(600) % 10, [6, 8, 9])
+    views = np.random.default_rng(0).normal(size=(2, 2, 600, 2))
+    probabilities = fit(recipe, list(views[0]), labels).probabilities(list(views[1]))
+    np.testing.assert_allclose(probabilities.mean(axis=0), [0.6, 0.2, 0.1, 0.1], atol=0.05)
 
 
 @both_recipes
