@@ -115,7 +115,8 @@ class MhnModel:
         return _mean([self.mhns[name].outputs(views) for name, views in features.items()], features)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        parts, arrays = [], {}
+        parts = []
+        arrays: Arrays = {}
         for number, (name, mhn) in enumerate(self.mhns.items()):
             parts.append(
                 {

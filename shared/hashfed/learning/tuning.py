@@ -43,7 +43,7 @@ def _probe(rows: torch.Tensor, labels: Labels, multi_label: bool) -> float:
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
     targets = torch.from_numpy(labels - labels.mean(axis=0)).float()
     scores = targets - inverse @ targets / inverse.diag()[:, None]
-    calibration = Calibration.fit(scores, labels, labels.any(axis=0), multi_label)
+    calibration = Calibration.fit(scores, labels, np.ones(labels.shape[1], bool), multi_label)
     return brier(calibration(scores).numpy(), labels)
 
 

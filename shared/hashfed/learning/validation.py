@@ -44,7 +44,7 @@ def assess(probabilities: NDArray[Any], labels: Labels, classes: Sequence[str]) 
     scored = np.flatnonzero((counts > 0) & (counts < rows))
     if not len(scored):
         return Assessment(None, None, {})
-    by_class = {classes[k]: _average_precision(probabilities[:, k], labels[:, k]) for k in scored}
+    by_class = {classes[int(k)]: _average_precision(probabilities[:, k], labels[:, k]) for k in scored}
     # The exact expectation under a random order, which on few rows lies well above the class's share.
     relevant, harmonic = counts[scored].mean(), np.sum(1 / np.arange(1, rows + 1))
     chance = (relevant - 1 + (rows - relevant) * harmonic / rows) / (rows - 1)
