@@ -12,7 +12,7 @@ from hashfed.errors import HashfedError
 from hashfed.runtime.database import Database
 from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
-from hashfed_client.identity import Identity
+from hashfed_client.identity import IDENTITY_FILES, Identity
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.ledger import Ledger
 
@@ -41,7 +41,7 @@ def _stamp(path: Path) -> Stamp | None:
 
 
 class OwnerFolder:
-    """Settings and the code space are read again when their files change, so every process sees one truth."""
+    """Settings, credentials and the code space are read again when their files change."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -60,6 +60,7 @@ class OwnerFolder:
         self._space_file = self.state / "space.safetensors"
         self._progress_file = self.state / "progress.json"
         self._config: tuple[Stamp | None, OwnerConfig] | None = None
+        self._identity: tuple[list[Stamp | None], Identity] | None = None
         self._space: tuple[Stamp, CodeSpace] | None = None
 
     def config(self) -> OwnerConfig:
@@ -74,7 +75,10 @@ class OwnerFolder:
         return self.path / self.config().base
 
     def identity(self) -> Identity:
-        return Identity.load(self.state)
+        stamps = [_stamp(self.state / name) for name in IDENTITY_FILES]
+        if self._identity is None or self._identity[0] != stamps:
+            self._identity = stamps, Identity.load(self.state)
+        return self._identity[1]
 
     @cached_property
     def collection(self) -> Collection:

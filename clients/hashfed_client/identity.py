@@ -18,6 +18,7 @@ KEY_FILE = "owner.key"
 CERTIFICATE_FILE = "owner.crt"
 AUTHORITY_FILE = "authority.crt"
 MEMBERSHIP_FILE = "membership.json"
+IDENTITY_FILES = (KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE, MEMBERSHIP_FILE)
 
 _RETURN = "Ask the coordinator for a new invite and run `hashfed owner join`; the encoder and items are kept."
 

@@ -52,7 +52,6 @@ class Party(Child):
         return self._log_file.read_bytes()[self._log_start :].decode(errors="replace")
 
     def ask_to_stop(self, how: int = signal.SIGTERM) -> None:
-        self.poll()
         self._process.send_signal(how)
 
 

@@ -15,13 +15,23 @@ from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.broker_pb2_grpc import BrokerStub
 from hashfed.wire.protocol import DEFAULT_DEADLINE_SECONDS, GRPC_OPTIONS, VERSION, VERSION_HEADER
 from hashfed_client.folder import OwnerFolder
-from hashfed_client.identity import CERTIFICATE_FILE, ShutOutError
+from hashfed_client.identity import CERTIFICATE_FILE, Identity, ShutOutError
 from hashfed_client.link.gateway import UnreachableError, greet
 
+# A pool of its own lets a new channel try at once, where a shared one would wait out an old failure.
+CHANNEL_OPTIONS = (*GRPC_OPTIONS, ("grpc.use_local_subchannel_pool", 1))
 _METADATA = ((VERSION_HEADER, str(VERSION)),)
 _CALL_SECONDS = 30.0
 # The upload that completes an edition waits while the broker indexes all of it.
 _SYNC_SECONDS = 900.0
+
+
+def channel_credentials(identity: Identity) -> grpc.ChannelCredentials:
+    return grpc.ssl_channel_credentials(
+        certificates.to_pem(identity.authority),
+        certificates.key_to_pem(identity.key),
+        certificates.to_pem(identity.certificate),
+    )
 
 
 class BrokerLink:
@@ -95,15 +105,8 @@ class BrokerLink:
 
     def _connect(self) -> Any:
         identity = self._folder.identity().unexpired()
-        credentials = grpc.ssl_channel_credentials(
-            certificates.to_pem(identity.authority),
-            certificates.key_to_pem(identity.key),
-            certificates.to_pem(identity.certificate),
-        )
         where = address(identity.membership.host, identity.membership.broker_port)
-        # A pool of its own lets a new channel try at once, where a shared one would wait out an old failure.
-        options = [*GRPC_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
-        self._channel = grpc.secure_channel(f"dns:///{where}", credentials, options)
+        self._channel = grpc.secure_channel(f"dns:///{where}", channel_credentials(identity), CHANNEL_OPTIONS)
         return BrokerStub(self._channel)
 
     def _drop(self, stub: Any) -> None:

@@ -46,7 +46,7 @@ def explained(error: httpx.HTTPError, where: str) -> HashfedError:
         )
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return UnreachableError(
-            f"The server at {where} has no valid certificate of this federation for that name ({error}). "
+            f"The server at {where} has no certificate of this federation for that name ({error}). "
             "Check the address, this machine's clock, and `hosts` in the coordinator's coordinator.yaml."
         )
     return UnreachableError(

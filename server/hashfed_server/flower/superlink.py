@@ -92,8 +92,10 @@ class SuperLink:
         except httpx.HTTPError:
             return False
         status = runs[self._run_id].status.status
-        self.is_running_app = status == "running"
-        return status != "finished"
+        # Flower itself takes a minute to notice that the ServerApp has died.
+        is_alive = self.child.descendant("flwr-serverapp") is not None
+        self.is_running_app = status == "running" and is_alive
+        return status in ("pending", "starting") or self.is_running_app
 
     def stop(self) -> None:
         self.child.stop()

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -41,22 +41,35 @@ class Child:
         return self._process.pid
 
     def poll(self) -> int | None:
-        """The exit status, once there is one. Until then, notes descendants that `stop` must find."""
-        status = self._process.poll()
-        if status is None:
+        """The exit status, once there is one."""
+        return self._process.poll()
+
+    def descendant(self, words: str) -> psutil.Process | None:
+        """The process under this one whose command line holds `words`, if there is one just now."""
+        for process in self._look_for_descendants():
             with suppress(psutil.Error):
-                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
-        return status
+                if words in " ".join(process.cmdline()):
+                    return process
+        return None
 
     def stop(self) -> None:
         """Kill it and all that it started. Whatever matters is already in SQLite or a checkpoint."""
-        self.poll()
+        self._look_for_descendants()
         self._process.kill()
-        _kill(list(self._descendants))
+        _kill(self._descendants)
         self._process.communicate()
 
+    def _look_for_descendants(self) -> list[psutil.Process]:
+        """They are remembered, because once the child is dead nothing leads to its orphans."""
+        if self.poll() is None:
+            with suppress(psutil.Error):
+                found = psutil.Process(self.pid).children(recursive=True)
+                self._descendants.update(found)
+                return found
+        return []
 
-def _kill(processes: Sequence[psutil.Process]) -> None:
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()

@@ -5,6 +5,8 @@ import logging
 import os
 import sys
 from datetime import UTC, datetime
+from typing import ClassVar
+from weakref import WeakSet
 
 from hashfed.tables import printable
 
@@ -51,13 +53,18 @@ def start_logging(*, as_json: bool = False) -> logging.Logger:
 class Once:
     """Logs a lasting trouble when it starts or changes, and not at every retry."""
 
+    _all: ClassVar["WeakSet[Once]"] = WeakSet()
+
     def __init__(self) -> None:
         self._last = ""
+        self._all.add(self)
 
     def warn(self, text: str) -> None:
-        if text != self._last:
-            log.warning("%s", text)
+        # One outage troubles several threads alike.
+        is_new = all(text != other._last for other in list(self._all))
         self._last = text
+        if is_new:
+            log.warning("%s", text)
 
     def clear(self) -> None:
         self._last = ""

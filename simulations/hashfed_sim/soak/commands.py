@@ -1,0 +1,23 @@
+"""`hashfed soak`."""
+
+from typing import Annotated
+
+import typer
+
+from hashfed.errors import HashfedError
+from hashfed.options import AsJson
+from hashfed.tables import render
+
+
+def soak(
+    kills: Annotated[int, typer.Option(min=1, max=10_000, help="How many processes to kill.")] = 50,
+    seed: Annotated[int, typer.Option(min=0, help="Decides the changes, the victims and the moments.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Kill parts of a local federation at random, then compare the broker with the owners' own records."""
+    from hashfed_sim.soak.trial import run_soak
+
+    tables, faults = run_soak(kills, seed)
+    typer.echo(render(tables, as_json))
+    if faults:
+        raise HashfedError(f"The soak failed. Please report it, with the seed {seed}.\n" + "\n".join(faults))
