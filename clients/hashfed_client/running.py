@@ -10,6 +10,7 @@ from hashfed.learning.report import TrainingReport
 from hashfed.runtime.children import Child
 from hashfed.runtime.locks import only_instance
 from hashfed.runtime.logs import log
+from hashfed_client.cohort.supervision import Supervisor
 from hashfed_client.flower.node import run_node
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.link.attachment import Attachment
@@ -50,6 +51,7 @@ class _Owner:
         self._failures: SimpleQueue[Exception] = SimpleQueue()
         self._link = BrokerLink(folder)
         self._attachment = Attachment(folder, self._link, stop)
+        self._cohort = Supervisor(folder)
         folder.set_progress(None)
         self._node = self._start(lambda: run_node(folder, stop))
         self._start(self._attachment.listen)
@@ -67,10 +69,12 @@ class _Owner:
         items = ", ".join(f"{tally.items:,} {tally.modality}" for tally in self._folder.collection.tallies())
         log.info("Ready, with %s items to be found. Try `hashfed search` in another terminal.", items or "no")
         while True:
+            self._cohort.tend()
             self._pause()
 
     def close(self) -> None:
         self._stop.set()
+        self._cohort.close()
         self._link.close()
         self._node.join(_PARTING_SECONDS)
 

@@ -9,6 +9,7 @@ from hashfed.tables import Table, moment
 from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed.wire.flower import Status
+from hashfed_client.cohort.supervision import CohortStatus, cohort_status
 from hashfed_client.folder import OwnerFolder
 
 
@@ -48,6 +49,7 @@ class OwnerStatus:
     coded_from_labels: dict[str, int]
     withdrawn: bool
     report: dict[str, Any] | None
+    cohort: CohortStatus | None = None
 
     def text(self) -> str:
         state = f"training, {self.progress:.0%} done" if self.state == "training" else self.state
@@ -61,6 +63,8 @@ class OwnerStatus:
         if self.revision:
             encoder = f"; the encoder knows revision {self.encoder_revision}" if self.encoder_revision else ""
             lines.append(f"The code space is at revision {self.revision}{encoder}.")
+        if self.cohort:
+            lines.append(self.cohort.text())
         report = TrainingReport.from_dict(self.report) if self.report else None
         lines += report.lines() if report else []
         if self.withdrawn:
@@ -105,4 +109,5 @@ def owner_status(folder: OwnerFolder) -> OwnerStatus:
         coded_from_labels={tally.modality: tally.by_label for tally in tallies},
         withdrawn=folder.collection.head().withdrawn,
         report=trained.report if trained else None,
+        cohort=cohort_status(folder),
     )

@@ -17,6 +17,7 @@ from hashfed.storage import write_atomically
 from hashfed.trust import certificates
 from hashfed.trust.invites import Invite
 from hashfed_server.authority import Authority
+from hashfed_server.cohort.store import Cohorts
 from hashfed_server.settings import Settings
 from hashfed_server.store.audit import Audit
 from hashfed_server.store.codes import CodeStore
@@ -80,6 +81,10 @@ class CoordinatorFolder:
     @cached_property
     def roster(self) -> Roster:
         return Roster(self.database)
+
+    @cached_property
+    def cohorts(self) -> Cohorts:
+        return Cohorts(self.database, self.roster)
 
     @cached_property
     def audit(self) -> Audit:

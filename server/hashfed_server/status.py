@@ -1,6 +1,7 @@
 """The state of a federation, as `coordinator status` and the coordinator's page show it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from hashfed.runtime.locks import is_running
 from hashfed.tables import Table, moment
@@ -41,13 +42,14 @@ class FederationStatus:
     p50_ms: float | None
     p99_ms: float | None
     owners: list[OwnerStatus]
+    cohorts: list[dict[str, Any]] = field(default_factory=list)
 
     def table(self) -> Table:
         table = Table(
             f"{self.name} is {'serving' if self.serving else 'not serving'}: {self.classes} classes, "
             f"{self.bits} bits, revision {self.revision} ({self.fingerprint[:12]}).",
             ["Owner", "State", "Online", "Codes", "Items", "Score", "Revision", "Encoder's", "Last contact"],
-            note=""
+            note="\n".join(cohort["text"] for cohort in self.cohorts)
             if self.owners
             else "Nobody has joined yet. Start with `hashfed coordinator invite NAME`.",
         )
@@ -105,4 +107,5 @@ def federation_status(folder: CoordinatorFolder) -> FederationStatus:
         p50_ms=snapshot.p50_ms,
         p99_ms=snapshot.p99_ms,
         owners=[owners[name] for name in sorted(owners)],
+        cohorts=[cohort.summary() for cohort in folder.cohorts.all().values()],
     )

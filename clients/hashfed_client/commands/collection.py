@@ -92,6 +92,9 @@ def retrain(
     restore: Annotated[
         bool, typer.Option("--restore", help="Bring back removed and withdrawn items of owner.yaml.")
     ] = False,
+    alone: Annotated[
+        bool, typer.Option("--alone", help="Give up a cohort's encoder, and train on these rows alone.")
+    ] = False,
     folder: Folder = HERE,
 ) -> None:
     """Train on the present data and classes, code every item again, and swap at one stroke."""
@@ -104,7 +107,7 @@ def retrain(
 
     old = owner.collection.trained()
     with progress_bar() as show:
-        report = TrainingReport.from_dict(train(owner, show, restore=restore).report)
+        report = TrainingReport.from_dict(train(owner, show, restore=restore, alone=alone).report)
     typer.echo("\n".join(report.lines()))
     if old:
         scores = (TrainingReport.from_dict(old.report).score, report.score)

@@ -1,4 +1,4 @@
-"""The ClientApp: receives the code space and reports progress.
+"""The ClientApp: receives the code space, reports progress and takes part in a cohort.
 
 Its node's configuration gives `folder`. Under `hashfed owner run` it also sets `supervised`, and training and
 publishing happen beside the app. Under a stock SuperNode the app does both itself.
@@ -13,11 +13,14 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
+from hashfed.cohort.messages import Call
 from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once, log
 from hashfed.space.codespace import CodeSpace
 from hashfed.wire.flower import Letter, Status
 from hashfed.wire.protocol import check_version
+from hashfed_client.cohort.calls import answer
+from hashfed_client.cohort.supervision import await_job, run_job_here
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.link.publishing import publish
@@ -40,12 +43,13 @@ def failure(message: Message) -> Message:
 
 
 def _reply(
-    message: Message, context: Context, kind: str, handle: Callable[[OwnerFolder, Letter], Letter]
+    message: Message, context: Context, handle: Callable[[OwnerFolder, Letter], tuple[str, Letter]]
 ) -> Message:
+    """`handle` gives the reply, after its kind in the ledger."""
     try:
         folder, letter = _folder(str(context.node_config["folder"])), Letter.inside(message)
         check_version(coordinator=letter.protocol)
-        reply = handle(folder, letter)
+        kind, reply = handle(folder, letter)
         folder.ledger.record(kind, reply.size)
         return Message(reply.content(), reply_to=message)
     except HashfedError as error:
@@ -67,13 +71,26 @@ def _status(folder: OwnerFolder, context: Context) -> Status:
 
 @app.train("space")
 def _receive_space(message: Message, context: Context) -> Message:
-    def handle(folder: OwnerFolder, letter: Letter) -> Letter:
+    def handle(folder: OwnerFolder, letter: Letter) -> tuple[str, Letter]:
         folder.receive_space(CodeSpace.from_bytes(letter.payload, "The coordinator's message"))
-        return Letter.of(_status(folder, context))
+        return "status", Letter.of(_status(folder, context))
 
-    return _reply(message, context, "status", handle)
+    return _reply(message, context, handle)
 
 
 @app.query("status")
 def _report_status(message: Message, context: Context) -> Message:
-    return _reply(message, context, "status", lambda folder, _: Letter.of(_status(folder, context)))
+    return _reply(message, context, lambda folder, _: ("status", Letter.of(_status(folder, context))))
+
+
+@app.train("cohort")
+def _take_part(message: Message, context: Context) -> Message:
+    def handle(folder: OwnerFolder, letter: Letter) -> tuple[str, Letter]:
+        work = await_job if context.node_config.get("supervised") else run_job_here
+        said, payload = answer(folder, letter.read(Call), letter.payload, work)
+        if said.state == "done":
+            _status(folder, context)
+        kind = {"offered": "cohort offer", "summed": "masked sums"}.get(said.state, "cohort status")
+        return kind, Letter.of(said, payload)
+
+    return _reply(message, context, handle)

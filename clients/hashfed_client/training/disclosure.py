@@ -103,5 +103,18 @@ def check(folder: OwnerFolder, classes: ClassList | None = None) -> list[Table]:
             "coordinator and the asker",
             "on demand, under the same policy",
         )
+    if config.cohort:
+        leaving.add(
+            "Certificate, a signed one-time key, the views' widths, a digest of their column names or "
+            "extractors, and the cohort's settings",
+            f"coordinator and cohort {config.cohort.name}",
+            "when the coordinator lists this owner",
+        )
+        leaving.add(
+            "Masked sums over the labelled rows: class counts, each column's moments, gradients and "
+            f"validation errors. The gradients come to at most {config.cohort.max_megabytes:g} MB",
+            f"coordinator, which cannot read them; {config.cohort.min_members} or more members read the total",
+            "while the cohort trains",
+        )
     leaving.add("A query's code or weights", "coordinator and holding owners", "when this owner searches")
     return tables

@@ -13,11 +13,12 @@ from hashfed.data.rows import Rows
 from hashfed.errors import HashfedError
 from hashfed.runtime.children import run_as_child
 from hashfed.runtime.locks import locked
+from hashfed.runtime.logs import log
 from hashfed_client.folder import OwnerFolder, Progress
 from hashfed_client.store.collection import Entry, Trained
 from hashfed_client.training.additions import recoded_additions
 from hashfed_client.training.coding import Coder, check_items, chunks
-from hashfed_client.training.encoders import new_encoder
+from hashfed_client.training.encoders import CurrentEncoder, new_encoder
 from hashfed_client.training.inputs import inputs_digest, read_items, read_rows
 
 if TYPE_CHECKING:
@@ -56,13 +57,20 @@ def needs_training(folder: OwnerFolder) -> bool:
     return folder.config().train is not None and folder.collection.trained() is None
 
 
-def train(folder: OwnerFolder, watch: Watcher = _unwatched, *, restore: bool = False) -> Trained:
-    """The old encoder and codes stay in use until the very end, and remain after a failure."""
+def train(
+    folder: OwnerFolder, watch: Watcher = _unwatched, *, restore: bool = False, alone: bool = False
+) -> Trained:
+    """The old encoder and codes stay in use until the very end, and remain after a failure.
+
+    A cohort's encoder cannot be made again here, so it stays and codes the items anew, unless `alone`.
+    """
     with locked(
         folder.state / "train.lock", refusal=f"The owner in {folder.path} is training already. Wait for it."
     ):
         watch(Progress(stage="reading"))
-        material = Material.read(folder)
+        material, old = Material.read(folder), folder.collection.trained()
+        if old and old.report.get("cohort") and not alone:
+            return install(folder, _cohorts_encoder(folder, old, material), material, watch, restore=restore)
         encoder = new_encoder(folder).fit(
             material.rows.features,
             material.rows.labels,
@@ -70,6 +78,25 @@ def train(folder: OwnerFolder, watch: Watcher = _unwatched, *, restore: bool = F
             checkpoint=folder.state / "checkpoint.safetensors",
         )
         return install(folder, encoder, material, watch, restore=restore)
+
+
+def _cohorts_encoder(folder: OwnerFolder, old: Trained, material: Material) -> "Encoder":
+    name, alone = (
+        old.report["cohort"]["name"],
+        "`hashfed owner retrain --alone` gives it up for one of your own",
+    )
+    if material.rows.widths != old.widths:
+        raise HashfedError(
+            f"{folder.config_file}: train no longer has the views of cohort {name}'s encoder. "
+            f"Put them back; or {alone}."
+        )
+    log.warning(
+        "The encoder of cohort %s stays, and only codes the items again. It learns new rows when the "
+        "coordinator starts the cohort again; %s.",
+        name,
+        alone,
+    )
+    return CurrentEncoder(folder)()[1]
 
 
 def install(

@@ -15,7 +15,16 @@ from hashfed_server.commands.opening import open_folder
 app = typer.Typer()
 
 AuditKind = Literal[
-    "invite", "admission", "renewal", "revocation", "classes", "upload", "search", "preview", "refusal"
+    "invite",
+    "admission",
+    "renewal",
+    "revocation",
+    "classes",
+    "upload",
+    "search",
+    "preview",
+    "refusal",
+    "cohort",
 ]
 
 

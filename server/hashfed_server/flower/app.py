@@ -1,6 +1,7 @@
 """The ServerApp. One thread for each owner sends W and follows progress, so none waits for another."""
 
 import threading
+from contextlib import closing
 from pathlib import Path
 
 from flwr.app import Context
@@ -10,6 +11,7 @@ from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once
 from hashfed.wire.flower import SPACE, STATUS, Letter, Status
 from hashfed.wire.protocol import check_version
+from hashfed_server.cohort.rounds import Conductor
 from hashfed_server.flower.post import Post
 from hashfed_server.folder import CoordinatorFolder
 
@@ -28,13 +30,17 @@ def _main(grid: Grid, context: Context) -> None:
 def coordinate(grid: Grid, folder: CoordinatorFolder, stop: threading.Event) -> None:
     post = Post(grid, folder.roster, stop)
     followers: dict[str, threading.Thread] = {}
-    while not stop.is_set():
-        post.refresh()
-        for owner in post.online:
-            if owner not in followers or not followers[owner].is_alive():
-                followers[owner] = threading.Thread(target=_follow, args=(post, folder, owner), daemon=True)
-                followers[owner].start()
-        stop.wait(_TICK_SECONDS)
+    with closing(Conductor(post, folder.cohorts)) as cohorts:
+        while not stop.is_set():
+            post.refresh()
+            for owner in post.online:
+                if owner not in followers or not followers[owner].is_alive():
+                    followers[owner] = threading.Thread(
+                        target=_follow, args=(post, folder, owner), daemon=True
+                    )
+                    followers[owner].start()
+            cohorts.tend()
+            stop.wait(_TICK_SECONDS)
 
 
 def _follow(post: Post, folder: CoordinatorFolder, owner: str) -> None:

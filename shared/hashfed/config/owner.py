@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from hashfed.config.blocks import Block, Name
+from hashfed.config.cohort import CohortConfig
 from hashfed.config.loading import Section
 from hashfed.errors import did_you_mean
 from hashfed.learning.settings import Training
@@ -45,6 +46,7 @@ class OwnerConfig(Section):
     model: Literal["mhn", "cmtm"] | None = None
     device: str = "auto"
     seed: NonNegativeInt = 0
+    cohort: CohortConfig | None = None
     codes: Literal["publish", "hold"] = "publish"
     policy: Policy = Policy()
     share: tuple[Literal["title", "link", "preview"], ...] = ()
@@ -54,6 +56,12 @@ class OwnerConfig(Section):
         if self.train and block.first_class is None:
             return block.model_copy(update={"first_class": self.train.first_class})
         return block
+
+    @model_validator(mode="after")
+    def _has_rows_for_its_cohort(self) -> Self:
+        if self.cohort and not self.train:
+            raise ValueError("cohort needs rows to learn from. Add a train block, or remove cohort")
+        return self
 
     @model_validator(mode="after")
     def _uses_only_trained_modalities(self) -> Self:

@@ -49,6 +49,8 @@ class Rows:
     titles: list[str] | None = None
     links: list[str] | None = None
     previews: list[Path | None] | None = None
+    numbers: Index = field(default_factory=lambda: np.empty(0, np.int64))
+    """Each row's number in its file, from 0."""
     numbered: bool = False
     """Whether the ids are only the rows' numbers."""
     raw: dict[str, list[Path | str]] = field(default_factory=dict)
@@ -58,6 +60,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def widths(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(view.shape[1] for view in views) for name, views in self.features.items()}
 
     def present(self, modality: str) -> NDArray[np.bool_]:
         return np.asarray(np.any([has_view(view) for view in self.features[modality]], axis=0))
@@ -71,6 +77,7 @@ class Rows:
         return replace(
             self,
             ids=some(self.ids),
+            numbers=self.numbers[rows] if len(self.numbers) else self.numbers,
             features={
                 name: [take_rows(view, rows) for view in views] for name, views in self.features.items()
             },

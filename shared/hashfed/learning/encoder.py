@@ -257,6 +257,16 @@ class Encoder:
         self._result = _Trained(model, report, {name: tuple(widths) for name, widths in header["widths"]})
 
 
+def assembled(
+    space: CodeSpace, model: MhnModel, report: TrainingReport, features: Features, device: torch.device
+) -> Encoder:
+    """The encoder of `fast` networks that were trained by other means, as a cohort's are."""
+    encoder = Encoder(space, model="mhn", device=str(device))
+    widths = {name: tuple(int(view.shape[1]) for view in views) for name, views in features.items()}
+    encoder._result = _Trained(model, report, widths)
+    return encoder
+
+
 def graded_on_device(probabilities: torch.Tensor, space: CodeSpace) -> Codes:
     """What `space.encode` gives, worked out where the probabilities are."""
     q = torch.tensor(space.class_codes).to(probabilities)

@@ -29,6 +29,9 @@ class TrainingReport:
     """CMTM only: each modality's weight for each class."""
     penalties: dict[str, float] = field(default_factory=dict)
     """CMTM's recipe `paper` only: the `lambda` and `gamma` that it chose."""
+    cohort: dict[str, Any] = field(default_factory=dict)
+    """A cohort's encoder only: its `name`, `members`, `rows` and `classes`; and this member's `own_classes`
+    and `own_score`, which its own recipe reaches alone on the same validation rows."""
     rows: int = 0
     unlabelled: int = 0
     seconds: float = 0.0
@@ -49,6 +52,7 @@ class TrainingReport:
         ]
         if self.score is not None:
             lines.append(f"Validation score {self.score:.3f}; chance is {self.chance:.3f}.")
+        lines += self._cohort_lines() if self.cohort else []
         for modality, gains in self.view_gains.items():
             added = ", ".join(f"view {number} {gain:+.3f}" for number, gain in enumerate(gains, 1))
             lines.append(f"What each view of {modality} adds: {added}.")
@@ -60,3 +64,16 @@ class TrainingReport:
             lines.append(f"Penalties: λ = {self.penalties['lambda']:g}, γ = {self.penalties['gamma']:g}.")
         lines += [f"Warning: {warning}" for warning in self.warnings]
         return [printable(line) for line in lines]
+
+    def _cohort_lines(self) -> list[str]:
+        facts, own = self.cohort, self.cohort["own_score"]
+        scores = "This owner has too few validation rows or classes to compare it with its own encoder."
+        if own is not None:
+            scores = (
+                f"On this owner's validation rows it scores {self.score:.3f}, and its own encoder {own:.3f}."
+            )
+        return [
+            f"This is the encoder of cohort {facts['name']} ({', '.join(facts['members'])}). It learned "
+            f"{facts['classes']} classes from {facts['rows']:,} rows; this owner alone has {facts['own_classes']}.",
+            scores,
+        ]

@@ -46,9 +46,9 @@ class Moments:
         root = (negative == 0) & roots
         total, squares, origin = np.zeros((3, width))
         products = np.zeros((width, width)) if width <= NARROW else None
-        if not _mostly_zero(nonzero / count):
+        if not is_mostly_zero(nonzero / count):
             for part in chunks(len(rows), [matrix]):
-                chunk = _rooted(_dense(matrix[rows[part]]).astype(np.float64), root)
+                chunk = with_roots(as_dense(matrix[rows[part]]).astype(np.float64), root)
                 if part.start == 0:
                     # Sums about a point in the data keep the variance of a column such as a timestamp.
                     origin = chunk[0].copy()
@@ -89,7 +89,7 @@ class Scaling:
     def of(cls, moments: Moments, whiten: bool = False) -> "Scaling":
         used = moments.nonzero > 0
         share = np.where(used, moments.nonzero, 1)
-        if _mostly_zero(moments.nonzero):
+        if is_mostly_zero(moments.nonzero):
             return cls(moments.root, used * (1 - np.log(share)))
         # A column that is seldom set has a tiny variance; dividing by that alone would blow up its noise.
         when_set = (moments.variance + moments.mean**2) / share
@@ -106,7 +106,7 @@ class Scaling:
     @classmethod
     def alike(cls, moments: Moments) -> "Scaling":
         """One scale for all columns, for views such as histograms in which a column's spread is its worth."""
-        if _mostly_zero(moments.nonzero):
+        if is_mostly_zero(moments.nonzero):
             return cls.of(moments)
         varies = moments.variance > 1e-60
         scale = varies / np.sqrt(max(moments.variance.mean(), 1e-60))
@@ -117,8 +117,8 @@ class Scaling:
         """Scaled float32 rows, sparse where the view is mostly zero. Missing rows become zeros."""
         if self.mean is None:
             return self._weigh(chunk)
-        values = _dense(chunk)
-        values = _rooted(values.astype(np.promote_types(values.dtype, np.float32)), self.root)
+        values = as_dense(chunk)
+        values = with_roots(values.astype(np.promote_types(values.dtype, np.float32)), self.root)
         with np.errstate(over="ignore"):
             values -= self.mean.astype(values.dtype)
             values *= self.scale.astype(values.dtype)
@@ -129,7 +129,7 @@ class Scaling:
     def _weigh(self, chunk: Matrix) -> Matrix:
         rows = sparse.csr_array(chunk.astype(np.float64))
         rows.sum_duplicates()
-        values = _rooted(np.nan_to_num(rows.data), self.root[rows.indices]) * self.scale[rows.indices]
+        values = with_roots(np.nan_to_num(rows.data), self.root[rows.indices]) * self.scale[rows.indices]
         if np.isfinite(self.size):
             owner = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
             values *= self.size / np.maximum(np.sqrt(np.bincount(owner, values**2)), 1e-100)[owner]
@@ -142,15 +142,15 @@ class Scaling:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-def _mostly_zero(nonzero: NDArray[np.float64]) -> bool:
+def is_mostly_zero(nonzero: NDArray[np.float64]) -> bool:
     return bool(len(nonzero) >= _SPARSE_COLUMNS and nonzero.mean() < _SPARSE_DENSITY)
 
 
-def _dense(chunk: Matrix) -> NDArray[Any]:
+def as_dense(chunk: Matrix) -> NDArray[Any]:
     return np.asarray(chunk.toarray() if sparse.issparse(chunk) else chunk)
 
 
-def _rooted(values: NDArray[Any], root: NDArray[np.bool_]) -> NDArray[Any]:
+def with_roots(values: NDArray[Any], root: NDArray[np.bool_]) -> NDArray[Any]:
     """The sign is kept, since a later row may be negative where no training row was."""
     if not root.any():
         return values

@@ -1,4 +1,4 @@
-"""The code space, owners, invites and the audit log."""
+"""The code space, owners, invites, cohorts and the audit log."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,6 +29,13 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("expires", sa.Float, nullable=False),
         sa.Column("used_by", sa.LargeBinary),
+    )
+    op.create_table(
+        "cohorts",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("attempt", sa.Text, nullable=False),
+        sa.Column("document", sa.Text, nullable=False),
+        sa.Column("total", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "audit",

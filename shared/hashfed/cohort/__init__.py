@@ -1,0 +1,1 @@
+"""What a cohort's members and its coordinator share: messages, signatures and masks."""
