@@ -1,25 +1,23 @@
 """`hashfed simulate` and `hashfed demo`."""
 
-from enum import StrEnum
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from hashfed.options import AsJson
-
-
-class Runtime(StrEnum):
-    inprocess = "inprocess"
-    processes = "processes"
+from hashfed.runtime.logs import start_logging
 
 
 def simulate(
     file: Annotated[Path, typer.Argument(help="The federation's YAML file.", show_default=False)],
     out: Annotated[Path, typer.Option(help="The folder for the report, its plots and its figures.")],
     runtime: Annotated[
-        Runtime, typer.Option(help="`processes` uses real sockets, TLS and one process for each party.")
-    ] = Runtime.inprocess,
+        Literal["inprocess", "processes"],
+        typer.Option(help="`processes` uses real sockets, TLS and one process for each party."),
+    ] = "inprocess",
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -33,10 +31,17 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Train, index, query and score a federation on this machine."""
+    from hashfed_sim.simulation.sweep import variants
+
+    # A mistake in the settings shows before torch has loaded.
+    planned = variants(file, settings or [])
     from hashfed_sim.simulation.study import Options, run_study
 
-    study = run_study(file, out, settings or [], Options(runtime is Runtime.processes, k, trec))
-    typer.echo(study.json() if as_json else study.text())
+    start_logging()
+    # A recipe of the user's own may print.
+    with redirect_stdout(sys.stderr):
+        results = run_study(file, planned, out, Options(runtime, k, trec))
+    typer.echo(results.json() if as_json else results.text())
 
 
 def demo(
@@ -50,4 +55,5 @@ def demo(
     """Run a real federation on bundled digits, with processes and TLS, and search it."""
     from hashfed_sim.demo.tour import run_demo
 
+    start_logging()
     run_demo(out, ui, typer.echo)

@@ -26,8 +26,8 @@ def split_rows(
 ) -> list[RowNumbers]:
     """Each owner's row numbers, ascending, given the label matrix (n, c). Every row goes to one owner.
 
-    `even` deals each class out like cards. `dirichlet` draws each class's shares from Dirichlet(alpha), again
-    and again until every owner has ten rows, or half of an even share. `classes` gives each class to one owner.
+    `even` deals each class out like cards. `dirichlet` draws each class's shares from Dirichlet(alpha) until
+    every owner has ten rows, or half of an even share. `classes` gives each class to one owner.
     """
     if owners > len(labels):
         raise HashfedError(f"{len(labels):,} rows cannot be split among {owners:,} owners. Use fewer owners.")

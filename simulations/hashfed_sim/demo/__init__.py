@@ -1,0 +1,1 @@
+"""`hashfed demo`."""

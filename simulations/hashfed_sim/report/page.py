@@ -1,0 +1,84 @@
+"""`report.html`, with its plots as files and its figures as CSV."""
+
+import base64
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import jinja2
+import matplotlib.style
+import yaml
+from matplotlib.figure import Figure
+
+from hashfed.tables import moment
+from hashfed_sim.report import plots, tables
+from hashfed_sim.report.embedding import embed
+from hashfed_sim.report.results import Results, settings_of, versions
+from hashfed_sim.simulation.sweep import describe
+
+T = TypeVar("T")
+
+_DOTS_AN_INCH = 170
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10.5,
+    "font.size": 9.5,
+    "legend.frameon": False,
+    # Journals refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+    # A class may have dollar signs in its name.
+    "text.parse_math": False,
+}
+
+
+def write_report(results: Results, folder: Path) -> None:
+    """The plots show the first run, and a sweep's comparison."""
+    run, figures, pictures = results.runs[0], results.figures(), {}
+    outcome = run.outcome
+    for part in ("plots", "figures"):
+        (folder / part).mkdir()
+
+    def plot(name: str, draw: Callable[[Figure, T], None], subject: T) -> None:
+        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = Figure(layout="constrained", dpi=_DOTS_AN_INCH)
+            draw(figure, subject)
+            figure.savefig(png := folder / "plots" / f"{name}.png")
+            # The layout is found, and finding it is most of the work.
+            figure.set_layout_engine("none")
+            figure.savefig(png.with_suffix(".pdf"))
+        pictures[name] = base64.b64encode(png.read_bytes()).decode()
+
+    if (summaries := results.summaries()) and summaries[0].set:
+        plot("sweep", plots.sweep, summaries)
+    if outcome.headline:
+        plot("map", plots.map_matrix, outcome)
+        plot("precision-recall", plots.precision_recall, outcome)
+        plot("weakest-classes", plots.weakest_classes, outcome)
+    if embedding := embed(outcome):
+        plot("tsne", plots.code_map, embedding)
+        figures["tsne"] = embedding.table()
+    plot("convergence", plots.convergence, outcome)
+    plot("class-codes", plots.code_distances, outcome)
+    plot("owners", plots.costs, outcome)
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template("report.html.jinja").render(
+        results=results,
+        outcome=outcome,
+        threads=run.threads,
+        setting=describe(run.changes),
+        tables=tables.all_tables(outcome, results.k),
+        pictures=pictures,
+        settings=yaml.safe_dump(settings_of(outcome), sort_keys=False, allow_unicode=True),
+        versions=versions(),
+        written=moment(time.time()),
+    )
+    texts = {f"figures/{name}.csv": table.csv() for name, table in figures.items()}
+    for name, text in (texts | {"report.html": page, "results.json": results.json()}).items():
+        (folder / name).write_bytes(text.encode())

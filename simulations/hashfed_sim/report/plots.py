@@ -1,0 +1,208 @@
+"""The report's plots. Each draws on an empty figure, and sets its size."""
+
+from collections.abc import Sequence
+from itertools import cycle, islice, product
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from hashfed.tables import printable
+from hashfed_sim.report.embedding import Embedding
+from hashfed_sim.report.results import MEAN, Summary
+from hashfed_sim.report.tables import class_distances, class_scores
+from hashfed_sim.simulation.outcome import Outcome
+from hashfed_sim.simulation.sweep import describe
+
+_WIDTH = 9.0
+_MOST_NAMED = 24
+_MOST_IN_MATRIX = 300
+_MOST_SWEPT_DIRECTIONS = 6
+_WEAKEST = 12
+_COLOURS = [colormaps["tab10"](number) for number in range(10)]
+_BLUE, _GREY = _COLOURS[0], "#777777"
+
+
+def _short(name: str) -> str:
+    return printable(name if len(name) <= 24 else f"{name[:23]}…")
+
+
+def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    looks = cycle(product(["-", "--", "-.", ":"], _COLOURS))
+    return {name: {"linestyle": line, "color": c} for name, (line, c) in zip(names, looks, strict=False)}
+
+
+def _legend(figure: Figure, axes: Sequence[Axes], title: str) -> None:
+    found = {line.get_label(): line for one in axes for line in one.get_lines() if line.get_gid()}
+    labels = [_short(str(line.get_gid())) for line in found.values()]
+    columns = -(-len(labels) // 14)
+    figure.legend(list(found.values()), labels, title=title, loc="outside right upper", ncols=columns)
+
+
+def _grid(axes: Axes, values: NDArray[Any], rows: Sequence[str], columns: Sequence[str], top: float) -> Any:
+    image = axes.imshow(values, cmap="Blues", vmin=0, vmax=top, aspect="auto", interpolation="nearest")
+    if max(values.shape) <= _MOST_NAMED:
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(columns)) > 30 else {}
+        axes.set_xticks(range(len(columns)), map(_short, columns), rotation_mode="anchor", **slant)
+        axes.set_yticks(range(len(rows)), map(_short, rows))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return image
+
+
+def map_matrix(figure: Figure, outcome: Outcome) -> None:
+    rows = list(dict.fromkeys(d.query_modality for d in outcome.directions))
+    columns = list(dict.fromkeys(d.item_modality for d in outcome.directions))
+    figure.set_size_inches(max(_WIDTH, 1.1 * len(columns)), 1.7 + 0.45 * len(rows))
+    for axes, title in zip(figure.subplots(1, 2, sharey=True), ("MAP", "Chance"), strict=True):
+        found = [getattr(d.evaluation, title.lower(), np.nan) for d in outcome.directions]
+        values = np.reshape(found, (len(rows), len(columns)))
+        _grid(axes, values, rows, columns, 1)
+        for (row, column), value in np.ndenumerate(values):
+            text = "–" if np.isnan(value) else f"{value:.3f}"
+            axes.text(column, row, text, ha="center", va="center", color="white" if value > 0.6 else "black")
+        axes.set(title=title, xlabel="Items")
+    figure.axes[0].set_ylabel("Queries")
+
+
+def precision_recall(figure: Figure, outcome: Outcome) -> None:
+    scored = [(d, d.evaluation) for d in outcome.directions if d.evaluation]
+    asking = list(dict.fromkeys(d.query_modality for d, _ in scored))
+    styles = _styles(list(dict.fromkeys(d.item_modality for d, _ in scored)))
+    columns = min(len(asking), 2 if len(asking) == 4 else 3)
+    rows = -(-len(asking) // columns)
+    figure.set_size_inches(_WIDTH if columns > 1 else 6, 0.6 + rows * (2.4 if columns == 3 else 3))
+    panels = {name: figure.add_subplot(rows, columns, number) for number, name in enumerate(asking, 1)}
+    for name, axes in panels.items():
+        axes.set(title=f"{_short(name)} queries", xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall")
+        axes.grid(alpha=0.25)
+    for axes in list(panels.values())[::columns]:
+        axes.set_ylabel("Precision")
+    for d, e in scored:
+        name = d.item_modality
+        panels[d.query_modality].plot(e.recall, e.precision, label=name, gid=name, **styles[name])
+    _legend(figure, figure.axes, "Items")
+
+
+def convergence(figure: Figure, outcome: Outcome) -> None:
+    figure.set_size_inches(_WIDTH, 3.4)
+    axes, styles = figure.subplots(), _styles([owner.name for owner in outcome.owners])
+    for owner in outcome.owners:
+        losses = owner.report.losses
+        look = styles[owner.name] | {"marker": "." if len(losses) < 12 else ""}
+        axes.plot(range(1, len(losses) + 1), losses, label=owner.name, gid=owner.name, **look)
+    axes.set(xlabel="Epoch", ylabel="Training loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+    _legend(figure, [axes], "Owner")
+
+
+def code_map(figure: Figure, embedding: Embedding) -> None:
+    figure.set_size_inches(_WIDTH, 5.2)
+    panels = {"By class": embedding.classes, "By modality": embedding.modalities}
+    for axes, (title, groups) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        names, looks = (
+            list(dict.fromkeys(groups)),
+            cycle(zip(cycle(_COLOURS), cycle("o^sDvP<"), strict=False)),
+        )
+        marks = []
+        for name, (colour, marker) in zip(names, looks, strict=False):
+            x, y = embedding.points[np.array(groups) == name].T
+            shape = "o" if groups is embedding.classes else marker
+            marks.append(axes.scatter(x, y, s=14, color=colour, marker=shape, alpha=0.7, linewidths=0))
+        labels = list(map(_short, names))
+        columns = 5 if max(map(len, labels)) <= 6 else 3 if max(map(len, labels)) <= 14 else 2
+        axes.legend(
+            marks,
+            labels,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            ncols=columns,
+            markerscale=1.8,
+            columnspacing=0.8,
+            handletextpad=0.1,
+        )
+        axes.set(title=title, xticks=[], yticks=[])
+        axes.spines[:].set(visible=True, color="#cccccc")
+
+
+def code_distances(figure: Figure, outcome: Outcome) -> None:
+    space = outcome.space
+    figure.set_size_inches(_WIDTH, 4.2)
+    left, right = figure.subplots(1, 2, width_ratios=(5, 4))
+    names = space.classes[:_MOST_IN_MATRIX]
+    matrix = np.array([row[: len(names)] for row in islice(class_distances(space), len(names))])
+    figure.colorbar(_grid(left, matrix, names, names, space.bits), ax=left)
+    left.set_title("Bits apart" + (f", first {len(names)} classes" if names != space.classes else ""))
+    if len(names) <= _WEAKEST:
+        for (row, column), value in np.ndenumerate(matrix):
+            colour = "white" if value > 0.6 * space.bits else "black"
+            left.text(column, row, str(value), ha="center", va="center", fontsize=8, color=colour)
+    pairs = np.zeros(space.bits + 1, int)
+    for number, row in enumerate(class_distances(space)):
+        pairs += np.bincount(row[:number], minlength=len(pairs))
+    apart = np.flatnonzero(pairs)
+    right.bar(apart, pairs[apart], width=max(0.8, space.bits / 100), color=_BLUE)
+    right.set(xlim=(0, space.bits), xlabel="Bits apart", ylabel="Pairs of classes")
+    right.set_title(f"The closest pair differs in {apart[0]} of {space.bits} bits")
+    right.yaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def weakest_classes(figure: Figure, outcome: Outcome) -> None:
+    scores = dict(islice(class_scores(outcome).items(), _WEAKEST))
+    figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(scores))
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(range(len(scores)), list(scores.values()), color=_BLUE), fmt="%.3f", padding=3)
+    axes.axvline(outcome.mean_map or 0, color=_GREY, linestyle=":", zorder=0, label="All classes")
+    axes.set_yticks(range(len(scores)), map(_short, scores))
+    axes.set(xlim=(0, 1.08), xlabel="MAP of the class's queries")
+    axes.invert_yaxis()
+    figure.legend(loc="outside right upper")
+
+
+def costs(figure: Figure, outcome: Outcome) -> None:
+    owners = outcome.owners
+    figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(owners))
+    measures = {
+        "Seconds of training": [owner.report.seconds for owner in owners],
+        "Kilobytes sent": [sum(owner.sent.values()) / 1000 for owner in owners],
+    }
+    for axes, (title, values) in zip(figure.subplots(1, 2, sharey=True), measures.items(), strict=True):
+        axes.bar_label(axes.barh(range(len(owners)), values, color=_BLUE), fmt="{:,.1f}", padding=3)
+        axes.set_xlabel(title)
+        axes.margins(x=0.18)
+    figure.axes[0].set_yticks(range(len(owners)), [_short(owner.name) for owner in owners])
+    figure.axes[0].invert_yaxis()
+
+
+def sweep(figure: Figure, summaries: Sequence[Summary]) -> None:
+    """The first swept key runs along the axis. Lines are the other keys' settings, or else directions."""
+    figure.set_size_inches(_WIDTH, 3.8)
+    axes, (key, *others) = figure.subplots(), summaries[0].set
+    is_crowded = bool(others) or len({s.direction for s in summaries}) > _MOST_SWEPT_DIRECTIONS + 1
+    lines: dict[str, list[Summary]] = {}
+    for summary in summaries:
+        if summary.direction == MEAN or not is_crowded:
+            name = describe({other: summary.set[other] for other in others}) or summary.direction
+            lines.setdefault(name, []).append(summary)
+    values = list(dict.fromkeys(summary.set[key] for summary in summaries))
+    styles = _styles(list(lines)) | {MEAN: {"color": "black"}}
+    marks = [
+        axes.errorbar(
+            [values.index(point.set[key]) for point in points],
+            [point.map for point in points],
+            [point.deviation or 0 for point in points],
+            marker="o",
+            capsize=3,
+            **styles[name],
+        )
+        for name, points in lines.items()
+    ]
+    axes.set_xticks(range(len(values)), map(_short, values))
+    axes.set(xlabel=key, ylabel="Mean MAP" if is_crowded else "MAP")
+    axes.grid(alpha=0.25)
+    figure.legend(marks, list(map(printable, lines)), loc="outside right upper")

@@ -1,0 +1,152 @@
+"""One run's figures as tables, by the name of the CSV file that each goes to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfed.space.codespace import CodeSpace
+from hashfed.tables import Table
+from hashfed_sim.simulation.outcome import Outcome
+
+
+def class_distances(space: CodeSpace) -> Iterator[NDArray[np.int64]]:
+    """For each class, the Hamming distance from its code to every class's."""
+    codes = space.class_codes.astype(np.float32)
+    return (((space.bits - code @ codes) / 2).astype(np.int64) for code in codes.T)
+
+
+def quality(outcome: Outcome, k: int) -> Table:
+    columns = ["Queries", "Items", "MAP", "Chance", f"MAP@{k}", f"P@{k}"]
+    counts = ["Query rows", "Nothing relevant", "From labels", "By encoder"]
+    table = Table("Quality in each direction", [*columns, *counts])
+    notes = []
+    for d in outcome.directions:
+        e = d.evaluation
+        figures = (e.map, e.chance, e.map_at_k, e.precision_at_k) if e else (None,) * 4
+        counted = (d.queries, e.without_relevant if e else None, d.from_labels, d.items - d.from_labels)
+        table.add(d.query_modality, d.item_modality, *figures, *counted)
+        if d.unlabelled_queries:
+            notes.append(
+                f"{d.unlabelled_queries:,} {d.query_modality} queries have no label, and are ranked but not "
+                "scored."
+            )
+        if d.unlabelled_items:
+            effect = (
+                "so their rankings are not scored"
+                if d.unlabelled_items == d.items
+                else "and are never relevant"
+            )
+            notes.append(f"{d.unlabelled_items:,} {d.item_modality} items have no label, {effect}.")
+    if outcome.headline:
+        first, count = outcome.headline[0][0], len(outcome.headline)
+        where = "within a modality" if first.query_modality == first.item_modality else "across modalities"
+        notes.insert(
+            0,
+            f"Mean MAP {outcome.mean_map:.3f} over {count} direction{'s' * (count > 1)} {where}; "
+            f"chance is {outcome.mean_chance:.3f}.",
+        )
+    if outcome.directions:
+        notes.append("The last two columns count the items by how they were coded.")
+    else:
+        notes.append("No owner has `queries`, so nothing was ranked. Add that block to an owner.")
+    table.note = "\n".join(dict.fromkeys(notes))
+    return table
+
+
+def owners(outcome: Outcome) -> Table:
+    columns = ["Owner", "Modalities", "Model", "Codes", "Training rows", "Items", "Validation", "Seconds"]
+    table = Table(
+        "Owners",
+        [*columns, "Bytes sent"],
+        note="\n".join(f"{o.name}: {warning}" for o in outcome.owners for warning in o.report.warnings),
+    )
+    for o in outcome.owners:
+        described = (o.name, ", ".join(o.views), o.report.model, o.codes, o.report.rows, o.items)
+        table.add(*described, o.report.score, o.report.seconds, sum(o.sent.values()))
+    return table
+
+
+def sent(outcome: Outcome) -> Table:
+    kinds = sorted({kind for owner in outcome.owners for kind in owner.sent})
+    return Table(
+        "Bytes that each owner sent",
+        ["Owner", *map(str.capitalize, kinds)],
+        [[owner.name, *(owner.sent.get(kind, 0) for kind in kinds)] for owner in outcome.owners],
+        "From each owner's ledger. Features, files and model weights never leave.",
+    )
+
+
+def views(outcome: Outcome) -> Table:
+    table = Table(
+        "What each view adds",
+        ["Owner", "Modality", "View", "Source", "Adds"],
+        note="How far the owner's validation score falls without the view.",
+    )
+    for owner in outcome.owners:
+        for modality, gains in owner.report.view_gains.items():
+            for number, (source, gain) in enumerate(zip(owner.views[modality], gains, strict=True), 1):
+                table.add(owner.name, modality, number, source, gain)
+    return table
+
+
+def alpha(outcome: Outcome) -> Table:
+    table = Table("Each modality's weight (α) by class", ["Owner", "Class", "Modality", "Alpha"])
+    for owner in outcome.owners:
+        if len(weights := owner.report.alpha) > 1:
+            for name in next(iter(weights.values())):
+                table.rows += [(owner.name, name, modality, weights[modality][name]) for modality in weights]
+    return table
+
+
+def class_scores(outcome: Outcome) -> dict[str, float]:
+    """The MAP of each class's queries over the headline's directions, weakest first."""
+    found: dict[str, list[float]] = {}
+    for direction, _ in outcome.headline:
+        for name, (_, score) in direction.by_class.items():
+            found.setdefault(name, []).append(score)
+    return dict(sorted(((name, float(np.mean(s))) for name, s in found.items()), key=lambda pair: pair[1]))
+
+
+def by_class(outcome: Outcome) -> Table:
+    table = Table("Quality by the query's class", ["Queries", "Items", "Class", "Query rows", "MAP"])
+    for d in outcome.directions:
+        table.rows += [(d.query_modality, d.item_modality, name, *row) for name, row in d.by_class.items()]
+    return table
+
+
+def curves(outcome: Outcome) -> Table:
+    table = Table("Precision and recall", ["Queries", "Items", "Rank", "Recall", "Precision"])
+    for d in outcome.directions:
+        if e := d.evaluation:
+            points = zip(e.ranks.tolist(), e.recall.tolist(), e.precision.tolist(), strict=True)
+            table.rows += [(d.query_modality, d.item_modality, *point) for point in points]
+    return table
+
+
+def losses(outcome: Outcome) -> Table:
+    rows = [(o.name, *point) for o in outcome.owners for point in enumerate(o.report.losses, 1)]
+    return Table("Training loss", ["Owner", "Epoch", "Loss"], list(rows))
+
+
+def nearest_classes(outcome: Outcome) -> Table:
+    space = outcome.space
+    table = Table("The nearest other class code", ["Class", "Nearest", "Bits apart"])
+    for number, distances in enumerate(class_distances(space)):
+        distances[number] = space.bits + 1
+        table.add(space.classes[number], space.classes[distances.argmin()], int(distances.min()))
+    return table
+
+
+def all_tables(outcome: Outcome, k: int) -> dict[str, Table]:
+    return {
+        "quality": quality(outcome, k),
+        "owners": owners(outcome),
+        "sent": sent(outcome),
+        "views": views(outcome),
+        "alpha": alpha(outcome),
+        "classes": by_class(outcome),
+        "precision-recall": curves(outcome),
+        "convergence": losses(outcome),
+        "class-codes": nearest_classes(outcome),
+    }

@@ -1,0 +1,92 @@
+"""A federation in this process: the same ServerApp, ClientApp and broker, with no network between them."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from hashfed.data.assembly.parts import located
+from hashfed.space.codespace import CodeSpace
+from hashfed.storage import write_atomically
+from hashfed.trust import certificates
+from hashfed_client import identity
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.link.attachment import Attachment
+from hashfed_client.link.broker import BrokerLink
+from hashfed_client.training.job import train
+from hashfed_server.broker.core import Broker
+from hashfed_server.flower.app import coordinate
+from hashfed_server.folder import CoordinatorFolder
+from hashfed_server.settings import Settings
+from hashfed_sim.local import COORDINATOR, write_owner
+from hashfed_sim.runtimes.grid import DirectGrid
+from hashfed_sim.runtimes.owners import Links, announce, share_cache
+from hashfed_sim.runtimes.stub import DirectStub, event_loop
+from hashfed_sim.simulation.plan import Plan
+
+_POLL_SECONDS = 0.05
+
+
+def _admit(coordinator: CoordinatorFolder, folder: OwnerFolder, name: str, space: CodeSpace) -> None:
+    """What `owner join` and the gateway do between them."""
+    key, settings = certificates.new_key(), coordinator.settings
+    certificate = coordinator.roster.admit(
+        coordinator.invite(name).secret,
+        certificates.public_pem(key),
+        lambda name: coordinator.authority.certify_owner(name, key.public_key(), settings.certificate_days),
+    )
+    files = {
+        identity.KEY_FILE: certificates.key_to_pem(key),
+        identity.CERTIFICATE_FILE: certificate,
+        identity.AUTHORITY_FILE: coordinator.authority_file.read_bytes(),
+    }
+    for file, content in files.items():
+        write_atomically(folder.state / file, content, private=True)
+    identity.Membership(
+        federation=settings.name,
+        host=settings.hosts[0],
+        port=settings.port,
+        broker_port=settings.broker_port,
+        classes=list(space.classes),
+        numbered=space.numbered,
+    ).save(folder.state)
+
+
+def _wait(condition: Callable[[], object], workers: list[Future[None]]) -> None:
+    while not condition():
+        for worker in workers:
+            if worker.done():
+                worker.result()
+        time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
+    coordinator = CoordinatorFolder.create(root / COORDINATOR, Settings(name=plan.config.name), plan.space)
+    folders = {member.name: write_owner(root / member.name, member.settings()) for member in plan.members}
+    for name, folder in folders.items():
+        share_cache(folder, plan)
+        _admit(coordinator, folder, name, plan.space)
+    broker, callers, stop = Broker(coordinator), coordinator.roster.owners(), threading.Event()
+    with event_loop() as loop, ThreadPoolExecutor(1 + 2 * len(folders)) as pool, ExitStack() as stack:
+        links, attachments = {}, []
+        for name, folder in folders.items():
+            stub = DirectStub(broker, loop, callers[name])
+            stack.callback(stub.hang_up)
+            link = BrokerLink(folder, stub)
+            links[name] = folder, link
+            attachments.append(Attachment(folder, link, stop))
+        stack.callback(stop.set)
+        workers = [pool.submit(coordinate, DirectGrid(list(folders.values())), coordinator, stop)]
+        workers += [pool.submit(work) for one in attachments for work in (one.listen, one.keep_current)]
+        wait = partial(_wait, workers=workers)
+        for name, folder in folders.items():
+            wait(folder.received_space)
+            with located(f"{name} could not train", ". "):
+                train(folder)
+            announce(name, folder)
+        wait(lambda: all(attachment.is_current() for attachment in attachments))
+        yield links

@@ -1,0 +1,1 @@
+"""`hashfed simulate`: from a federation's YAML file to scored rankings."""
