@@ -3,132 +3,164 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.boxes import Boxes, Points, clustered, points_of
-from hashfed.search.planes import Query, Rows, Scores
+from hashfed.search.boxes import MOST_CLASSES, boxed
+from hashfed.search.fastscan import FastScan
+from hashfed.search.planes import HammingQuery, Query, Rows
+from hashfed.search.ranks import ROW_MASK, Ranks, ranks_of, rows_of, score_of, scores_of, spans
 from hashfed.space.scoring import Codes
 
-Ranks = NDArray[np.int64]
-"""Scores and row numbers, each pair in one integer, so that the best score and lowest row sorts first."""
-
-_ROW = 2**32 - 1
 # Up to this many codes, one scan is quicker than finding out what to skip.
-_FEW_CODES = 8192
-_SMALLEST_SHIFT = 6
-_FIRST_SCAN = 1024
+_FEW_CODES = 4096
+_SMALLEST_BLOCK = 64
+# The codes in a search's first scan. Weighted queries cost more to score, and their bounds are tighter.
+_FIRST_HAMMING = 32768
+_FIRST_WEIGHTED = 1536
+# Each later round takes up to this many times the blocks of the one before, in scans that fit the cache.
 _GROWTH = 16
-# A scan's distances should stay in the processor's cache.
 _LONGEST_SCAN = 1 << 16
-
-
-def ranks_of(scores: Scores, rows: Rows) -> Ranks:
-    return rows - np.left_shift(scores, 32, dtype=np.int64)
-
-
-def scores_of(ranks: Ranks) -> Ranks:
-    return -(ranks >> 32)
-
-
-def rows_of(ranks: Ranks) -> Ranks:
-    return ranks & _ROW
-
-
-def spans(starts: NDArray[np.integer], lengths: NDArray[np.integer]) -> Rows:
-    """The ranges from each start, of each length, end to end."""
-    offsets = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
-    return offsets + np.arange(len(offsets))
+# With this share of the blocks still in question, going through all the codes beats picking them out.
+_SWEEP_HAMMING = 0.6
+_SWEEP_WEIGHTED = 0.25
+_HOPELESS = 0.98
+_LONGEST_SWEEP = 1 << 18
+_FAST_SCAN_FROM = 1 << 16
 
 
 class Blocks:
-    """The distinct codes of some items, in blocks of equal size, and for each code its items' rows.
+    """The distinct codes of some items, in blocks of equal size, and for each code its items' rows."""
 
-    A search scans the blocks with the highest bounds first. The best items so far set a score to reach,
-    and it ends when no other block's bound reaches that score. Codes that the bounds cannot tell apart,
-    such as random ones, are all scanned.
-    """
-
-    def __init__(self, codes: Codes, axes: Points | None) -> None:
-        width = codes.shape[1]
+    def __init__(self, codes: Codes, class_codes: NDArray[np.int8]) -> None:
+        """`codes` are widened, one for each item."""
+        (bits, classes), width = class_codes.shape, codes.shape[1]
         keys = codes.view(np.uint64 if width == 8 else f"V{width}")[:, 0]
-        distinct, numbers, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        distinct, places = np.unique(keys, return_inverse=True)
         codes = distinct.view(np.uint8).reshape(-1, width)
-        # Bounds cost more with many blocks, and scans with large ones; a size near √n / 4 evens them out.
-        self._shift = max(_SMALLEST_SHIFT, len(codes).bit_length() // 2 - 1)
-        size = 1 << self._shift
-        self._boxes = None
-        if axes is not None and len(codes) > _FEW_CODES:
-            points = points_of(codes, axes)
-            order = clustered(points, size)
-            self._boxes = Boxes.around(points, order, size, axes)
-            places = np.empty_like(order)
-            places[order] = np.arange(len(order))
-            codes, counts, numbers = codes.take(order, axis=0), counts[order], places[numbers]
-        # The last block is filled up with codes that have no items.
-        spare = -len(codes) % size
-        self._codes = np.pad(codes, ((0, spare), (0, 0)), mode="edge").reshape(-1, size, width)
-        self._counts = np.pad(counts.astype(np.int32), (0, spare))
-        self._starts = self._counts.cumsum(dtype=np.int32) - self._counts
-        self._members = rows_of(np.sort(numbers << 32 | np.arange(len(numbers)))).astype(np.int32)
+        # Bounds cost more with many blocks, and scans with large ones; about √n / 4 evens them out.
+        self.size = max(_SMALLEST_BLOCK, (1 << len(codes).bit_length() // 2) // 4)
+        self.boxes = None
+        if len(codes) > _FEW_CODES and classes <= MOST_CLASSES:
+            order, self.boxes = boxed(codes, self.size, class_codes)
+            moved = np.empty_like(order)
+            moved[order] = np.arange(len(order))
+            codes, places = codes.take(order, axis=0), moved[places]
+        self.fast_scan = FastScan(codes[:, : bits // 8]) if len(codes) >= _FAST_SCAN_FROM else None
+        self.spare = -len(codes) % self.size
+        """The last block is filled up with this many copies of a code, which have no items."""
+        self.codes = np.pad(codes, ((0, self.spare), (0, 0)), mode="edge")
+        self.by_block = self.codes.reshape(-1, self.size, width)
+        self.places = places.astype(np.int32)
+        """For each item, the row of its code."""
+        self.members = rows_of(np.sort(places << 32 | np.arange(len(places)))).astype(np.int32)
+        """The items of each code in turn, in rising order, from its start to its end."""
+        limits = np.bincount(places + 1, minlength=len(self.codes) + 1).cumsum(dtype=np.int32)
+        self.starts, self.ends = limits[:-1], limits[1:]
 
     def best(self, query: Query, count: int, least: int, start: int | None) -> Ranks:
         """The first `count` ranks of the items that score at least `least`, from the rank `start` on."""
-        found = self._best_codes(query, count, least, start)
+        found = _Search(self, query, count, least, start).run()
         if not len(found):
             return found
-        numbers = rows_of(found)
-        starts, counts = self._starts[numbers], self._counts[numbers]
+        places = rows_of(found)
+        starts, ends = self.starts[places], self.ends[places]
         if start is not None:
-            # A code's rows are in order, so a page begins in a long list without reading through it.
-            for tied in ((counts > count) & (found >> 32 == start >> 32)).nonzero()[0]:
-                members = self._members[starts[tied] : starts[tied] + counts[tied]]
-                passed = members.searchsorted(np.int32(start & _ROW))
-                starts[tied] += passed
-                counts[tied] -= passed
-        counts = np.minimum(counts, count)
-        ranks: Ranks = (found - numbers).repeat(counts) + self._members[spans(starts, counts)]
+            # A page begins in the middle of a code's long list of items without reading through it.
+            for tied in ((ends - starts > count) & (scores_of(found) == score_of(start))).nonzero()[0]:
+                members = self.members[starts[tied] : ends[tied]]
+                starts[tied] += members.searchsorted(np.int32(start & ROW_MASK))
+        lengths = np.minimum(ends - starts, count).astype(np.intp)
+        ranks: Ranks = (found - places).repeat(lengths) + self.members[spans(starts, lengths)]
         if start is not None:
             ranks = ranks[ranks >= start]
         ranks.sort()
         return ranks[:count]
 
-    def _best_codes(self, query: Query, count: int, least: int, start: int | None) -> Ranks:
-        """The ranks of the codes that those items can have."""
-        blocks, size, width = self._codes.shape
-        if blocks * size <= _FEW_CODES:
-            rows, scores = query.reaching(self._codes.reshape(-1, width), least)
-            return self._cut(ranks_of(scores, rows), count, least, start)[0]
-        bounds = self._boxes.bounds(query.weights) if self._boxes else np.full(blocks, np.inf)
-        found = np.empty(0, np.int64)
-        step = max(_FIRST_SCAN, 4 * count) // size or 1
-        while len(waiting := (bounds >= least).nonzero()[0]):
-            if len(waiting) > step:
-                waiting = waiting[bounds[waiting].argpartition(-step)[-step:]]
-            bounds[waiting] = -np.inf
-            scanned = [self._scan(query, part, least) for part in self._parts(waiting)]
-            found, least = self._cut(np.concatenate([found, *scanned]), count, least, start)
+
+class _Search:
+    """Finds the codes that a query's best `count` items can have.
+
+    It scans the blocks with the highest bounds first. The best items so far set a score to reach, `least`,
+    and it ends when no other block's bound reaches that score, so nothing that it skips can be a hit.
+    """
+
+    def __init__(self, blocks: Blocks, query: Query, count: int, least: int, start: int | None) -> None:
+        self.blocks = blocks
+        self.query = query
+        self.count = count
+        self.least = least
+        self.start = start
+
+    def run(self) -> Ranks:
+        blocks, total = self.blocks, len(self.blocks.by_block)
+        if len(blocks.codes) <= _FEW_CODES:
+            return self._cut([self._scan_run(0, total)])
+        bounds = blocks.boxes.bounds(self.query) if blocks.boxes else np.full(total, np.inf)
+        hamming = isinstance(self.query, HammingQuery)
+        step = max(_FIRST_HAMMING if hamming else _FIRST_WEIGHTED, 4 * self.count) // blocks.size or 1
+        longest = _LONGEST_SCAN // blocks.size or 1
+        # The best block's neighbours are like it, so the first scan takes them too, where they lie.
+        first = max(0, int(bounds.argmax()) - step // 2)
+        found = self._cut([self._scan_run(first, step)])
+        bounds[first : first + step] = -np.inf
+        fast_scan = None if hamming else blocks.fast_scan
+        while len(waiting := (bounds >= self.least).nonzero()[0]):
             step *= _GROWTH
+            share = len(waiting) / total
+            if 8 * step <= total and share < _HOPELESS:
+                # A round this cheap comes before any sweep, since raising `least` may rule out most blocks.
+                share = 0
+            if hamming and share > _SWEEP_HAMMING:
+                run = _LONGEST_SWEEP // blocks.size or 1
+                return self._cut([self._scan_run(at, run) for at in range(0, total, run)])
+            if fast_scan and share > _SWEEP_WEIGHTED:
+                places, others = fast_scan.shortlist(self.query.weights, self.count)
+                rows, scores = self.query.reaching(blocks.codes.take(places, axis=0), self.least)
+                listed = self._cut([ranks_of(scores, places[rows])])
+                if others < self.least:
+                    return listed
+                fast_scan = None
+            if len(waiting) > 2 * step:
+                waiting = np.sort(waiting[bounds[waiting].argpartition(-step)[-step:]])
+            bounds[waiting] = -np.inf
+            parts = [self._scan(waiting[at : at + longest]) for at in range(0, len(waiting), longest)]
+            found = self._cut([found, *parts])
         return found
 
-    def _parts(self, blocks: Rows) -> list[Rows]:
-        step = _LONGEST_SCAN >> self._shift
-        return [blocks[first : first + step] for first in range(0, len(blocks), step)]
+    def _scan_run(self, first: int, length: int) -> Ranks:
+        size = self.blocks.size
+        codes = self.blocks.codes[first * size : (first + length) * size]
+        enough = self._enough(first + length >= len(self.blocks.by_block))
+        rows, scores = self.query.reaching(codes, self.least, enough)
+        return ranks_of(scores, rows + first * size)
 
-    def _scan(self, query: Query, blocks: Rows, least: int) -> Ranks:
-        codes = self._codes.take(blocks, axis=0)
-        rows, scores = query.reaching(codes.reshape(-1, codes.shape[2]), least)
-        within = rows & (1 << self._shift) - 1
-        return ranks_of(scores, (blocks << self._shift)[rows >> self._shift] + within)
+    def _scan(self, numbers: Rows) -> Ranks:
+        """Scan the blocks with these numbers, which rise."""
+        by_block, size = self.blocks.by_block, self.blocks.size
+        codes = by_block.take(numbers, axis=0).reshape(len(numbers) * size, -1)
+        rows, scores = self.query.reaching(codes, self.least, self._enough(numbers[-1] == len(by_block) - 1))
+        if not len(rows):
+            return rows
+        block, within = np.divmod(rows, size)
+        return ranks_of(scores, numbers[block] * size + within)
 
-    def _cut(self, found: Ranks, count: int, least: int, start: int | None) -> tuple[Ranks, int]:
-        """The codes that hold the first `count` items, ties included, and the score that they all reach."""
+    def _enough(self, with_last_block: bool) -> int | None:
+        """How many better codes rule a code out. On a later page none do, as they may lie before it."""
+        if self.start is not None:
+            return None
+        return self.count + self.blocks.spare if with_last_block else self.count
+
+    def _cut(self, parts: list[Ranks]) -> Ranks:
+        """The codes that hold the first `count` items, ties included. `least` rises to their lowest score."""
+        found = np.concatenate(parts)
         found.sort()
         sure = 0
-        if start is not None:
+        if self.start is not None:
             # The items of a code that ties with `start` may all lie before it, so they are not counted.
-            found = found[found.searchsorted(start & ~_ROW) :]
-            sure = int(found.searchsorted(start | _ROW))
-        totals = self._counts[rows_of(found[sure : sure + count + (1 << self._shift)])].cumsum()
-        last = sure + totals.searchsorted(count)
-        if last == sure + len(totals):
-            return found, least
-        rank = int(found[last])
-        return found[: found.searchsorted(rank | _ROW)], -(rank >> 32)
+            found = found[found.searchsorted(self.start & ~ROW_MASK) :]
+            sure = int(found.searchsorted(self.start | ROW_MASK))
+        places = rows_of(found[sure : sure + self.count + self.blocks.spare])
+        items = np.add.accumulate(self.blocks.ends[places] - self.blocks.starts[places])
+        if (last := int(items.searchsorted(self.count))) == len(places):
+            return found
+        rank = int(found[sure + last])
+        self.least = score_of(rank)
+        return found[: found.searchsorted(rank | ROW_MASK)]

@@ -1,106 +1,102 @@
 """Upper bounds on the scores of whole blocks of codes.
 
-Take orthonormal axes that span the class codes. A vector v of L numbers becomes a point P(v): its
-coordinates on those axes and, last, the length of what they leave out. P never moves two vectors apart,
-since two remainders are at least as far apart as their lengths are. Scale a query w to the length of a
-code, √L, by a factor f. Then for any code b
+Let Q (L, c) hold the class codes. A code b has strengths y = Qᵀb, and a remainder of length ρ outside the
+span of Q. A block's box is the range of each strength over its codes, with their largest ρ.
 
-    f w . b = L - |f w - b|² / 2 ≤ L - |P(f w) - P(b)|² / 2.
+Weighted queries. Write the weights as w = Qa + r, with r outside the span. By Cauchy-Schwarz,
 
-A block's box is the range of its codes' points along each axis, so none of its points is nearer to
-P(f w) than the box is, and the distance to the box bounds every score in the block. Nothing here assumes
-that the codes were trained, or that the query is made from class codes: that only makes the bound tight.
+    w . b = a . y + r . b ≤ a . y + |r| ρ ≤ a . middle + |a| . half-width + |r| max ρ,
+
+which is one matrix product for all blocks.
+
+Hamming queries. Flipping a bit moves every strength by 2 and the score by 2. So from a query q,
+
+    q . b ≤ L - |(Qᵀq)_k - y_k| for every class k,
+
+and no y_k in a block is nearer to (Qᵀq)_k than the box is. This is the triangle inequality.
+
+Neither bound assumes that the codes were trained, or that the class codes are orthogonal. Those only make
+the boxes small.
 """
 
-from dataclasses import dataclass
 from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.planes import Rows
+from hashfed.search.planes import HammingQuery, Query, Rows
 from hashfed.space.scoring import Codes, unpack
 
-Points = NDArray[np.float32]
+Points = NDArray[np.int16]
 
-# With more axes, boxes cost more to make and to test than the codes in them cost to scan.
-_MOST_AXES = 128
-# Covers rounding in float32. The worst is in the last coordinate, a root, which is off by up to 1e-3 √L.
-_MARGIN = 4e-3
-_SAMPLE = 256
-_CHUNK_CELLS = 1 << 18
+# With more classes, boxes cost more to make and to test than the codes in them cost to scan.
+MOST_CLASSES = 128
+# Added to each ρ² and half-width, as a share of L: far more than float32 can round away.
+_MARGIN = 2e-4
+_CHUNK_CELLS = 1 << 17
 
 
-def axes_of(class_codes: NDArray[np.int8]) -> Points | None:
-    """The orthonormal axes (L, c) that lie nearest to the class codes; None where there are too many."""
+def _span(class_codes: NDArray[np.int8]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Orthonormal axes of the span of Q, and the matrix (L, c) that takes weights w to a."""
+    left, sizes, right = np.linalg.svd(class_codes.astype(float), full_matrices=False)
+    kept = sizes > 1e-2 * sizes[0]
+    return left[:, kept], left[:, kept] / sizes[kept] @ right[kept]
+
+
+def _points(codes: Codes, class_codes: NDArray[np.int8]) -> tuple[Points, NDArray[np.int64]]:
+    """For each widened code, a row of y and then ρ√L rounded up; and a key that sorts like codes together.
+
+    The key is the leading class, its strength to the nearest L/16, the second class and its strength.
+    """
     bits, classes = class_codes.shape
-    if classes > min(bits, _MOST_AXES):
-        return None
-    left, _, right = np.linalg.svd(class_codes.astype(float), full_matrices=False)
-    return np.asarray(left @ right, np.float32)
-
-
-def points_of(codes: Codes, axes: Points) -> Points:
-    """P(b) for each code, one a column: (c + 1, n)."""
-    bits, classes = axes.shape
-    points = np.empty((classes + 1, len(codes)), np.float32)
+    q, axes = class_codes.astype(np.float32), _span(class_codes)[0].astype(np.float32)
+    points, keys = np.empty((len(codes), classes + 1), np.int16), np.empty(len(codes), np.int64)
     step = _CHUNK_CELLS // bits
     for start in range(0, len(codes), step):
-        along = axes.T @ unpack(codes[start : start + step, : bits // 8]).T
-        points[:-1, start : start + step] = along
-        points[-1, start : start + step] = np.sqrt(np.abs(bits - np.einsum("cn,cn->n", along, along)))
-    return points
+        part = slice(start, start + step)
+        signs = unpack(codes[part, : bits // 8])
+        y, along = signs @ q, signs @ axes
+        points[part, :-1] = y
+        outside = bits * (1 + _MARGIN) - np.einsum("nc,nc->n", along, along)
+        points[part, -1] = np.ceil(np.sqrt(bits * outside))
+        rows, first = np.arange(len(y)), y.argmax(axis=1)
+        strength = (y[rows, first] + bits).astype(int) * 16 // bits
+        y[rows, first] = -bits
+        second = y.argmax(axis=1)
+        keys[part] = first << 48 | strength << 32 | second << 16 | (y[rows, second] + bits).astype(int)
+    return points, keys
 
 
-def clustered(points: Points, size: int) -> Rows:
-    """An order in which each run of `size` points is close together: the leaves of a k-d tree.
-
-    A node is cut at the middle of its range, not at its median, which parts one class from the rest.
-    """
-    order = np.arange(points.shape[1])
-    nodes = [order]
-    while nodes:
-        node = nodes.pop()
-        blocks = -(-len(node) // size)
-        if blocks < 2:
-            continue
-        sample = points.take(node[:: len(node) // _SAMPLE + 1], axis=1)
-        axis = sample.var(axis=1).argmax()
-        values = sample[axis]
-        share = np.count_nonzero(values < (values.min() + values.max()) / 2) / len(values)
-        cut = size * min(max(round(share * blocks), 1 + blocks // 64), blocks - 1 - blocks // 64)
-        node[:] = node[points[axis].take(node).argpartition(cut)]
-        nodes += node[:cut], node[cut:]
-    return order
+def boxed(codes: Codes, size: int, class_codes: NDArray[np.int8]) -> tuple[Rows, "Boxes"]:
+    """An order that puts like codes together, and the boxes of its runs of `size`, a power of 2."""
+    points, keys = _points(codes, class_codes)
+    order = keys.argsort()
+    runs = points.take(np.pad(order, (0, -len(order) % size), mode="edge"), axis=0)
+    # Folding each run in half again and again is several times faster than a reduction along its middle axis.
+    low = high = runs.reshape(-1, size, points.shape[1])
+    while size := size // 2:
+        low, high = np.minimum(low[:, :size], low[:, size:]), np.maximum(high[:, :size], high[:, size:])
+    return order, Boxes(low[:, 0].T.copy(), high[:, 0].T.copy(), class_codes)
 
 
-@dataclass(frozen=True)
 class Boxes:
-    axes: Points
-    low: Points
-    high: Points
-    """Corners (c + 1, blocks)."""
+    def __init__(self, low: Points, high: Points, class_codes: NDArray[np.int8]) -> None:
+        """`low` and `high` are the boxes' corners, one a column."""
+        bits = len(class_codes)
+        low, high, remainder = low[:-1], high[:-1], high[-1] / sqrt(bits)
+        self._q = class_codes.astype(float)
+        self._to_classes = _span(class_codes)[1]
+        half_width = (high - low) / 2 + _MARGIN * bits
+        self._terms = np.vstack([(high + low) / 2, half_width, remainder], dtype=np.float32)
+        self._both_signs = np.vstack([class_codes.T, -class_codes.T], dtype=np.int16)
+        self._sides = np.vstack([bits - low, bits + high])
 
-    @classmethod
-    def around(cls, points: Points, order: Rows, size: int, axes: Points) -> "Boxes":
-        starts = np.arange(0, len(order), size)
-        low, high = np.empty((2, len(points), len(starts)), np.float32)
-        for axis, values in enumerate(points):
-            ordered = values.take(order)
-            low[axis], high[axis] = np.minimum.reduceat(ordered, starts), np.maximum.reduceat(ordered, starts)
-        return cls(axes, low, high)
-
-    def bounds(self, weights: NDArray[np.int16]) -> Points:
+    def bounds(self, query: Query) -> NDArray[np.float32]:
         """For each block, a score that none of its codes passes."""
-        bits = len(weights)
-        w = weights.astype(np.float32)
-        length = sqrt(w @ w)
-        factor = sqrt(bits) / (length or 1)
-        point = np.empty((len(self.low), 1), np.float32)
-        point[:-1, 0] = along = w @ self.axes * factor
-        point[-1] = sqrt(abs(bits - along @ along))
-        gaps = np.maximum(self.low, point)
-        np.minimum(gaps, self.high, out=gaps)
-        gaps -= point
-        bounds: Points = (2 * bits * (1 + _MARGIN) - np.einsum("cg,cg->g", gaps, gaps)) * (0.5 / factor)
-        return bounds
+        if isinstance(query, HammingQuery):
+            strengths = self._both_signs.dot(query.weights)
+            return np.asarray(np.minimum.reduce(self._sides + strengths[:, None]), np.float32)
+        w = query.weights.astype(float)
+        a = w.dot(self._to_classes)
+        r = w - self._q.dot(a)
+        return np.asarray(np.concatenate([a, np.abs(a), [sqrt(r.dot(r))]], dtype=np.float32).dot(self._terms))

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hashfed.errors import HashfedError
-from hashfed.search.blocks import Ranks, rows_of, scores_of
-from hashfed.search.boxes import Points, axes_of
-from hashfed.search.matches import Match, merge
+from hashfed.search.matches import Id, Match, merge
 from hashfed.search.planes import prepare
+from hashfed.search.ranks import Ranks, rows_of, score_of, scores_of
 from hashfed.search.requests import Request
 from hashfed.search.segment import Items, SegmentSearch
 from hashfed.search.shelf import Shelf
@@ -45,16 +44,18 @@ class Catalog:
         if self.space.fingerprint not in space.revisions:
             raise HashfedError(f"{space!r} is not a revision of {self.space!r}. Code the items again in it.")
         self.space = space
+        for shelf in self._shelves.copy().values():
+            shelf.space = space
 
     def put(
         self,
         modality: str,
         classes: int,
-        ids: Sequence[str],
+        ids: Sequence[Id],
         codes: Codes,
         fields: Sequence[Mapping[str, str]] | None = None,
     ) -> None:
-        """Add items, or replace those with the same ids. `classes` names the codes' revision by its class count."""
+        """Add items, or replace those with the same ids. `classes` is their revision's class count."""
         codes = checked_codes(codes, self.space.bits)
         if classes not in self.space.revisions.values():
             raise HashfedError(f"No revision of the code space has {classes} classes. Code the items again.")
@@ -74,7 +75,8 @@ class Catalog:
         return {modality: size for modality, shelf in self._shelves.copy().items() if (size := len(shelf))}
 
     def shelf(self, modality: str) -> Shelf:
-        return self._shelves.setdefault(modality, Shelf(self.owner, modality, self._axes))
+        """The items of one modality."""
+        return self._shelves.setdefault(modality, Shelf(self.owner, modality, self.space))
 
     def search(self, request: Request) -> list[list[Match]]:
         """For each query, at most k matches, best first."""
@@ -107,13 +109,13 @@ class Catalog:
                     if len(ranks):
                         found.append(Found(modality, items, ranks))
                     if len(ranks) == request.k:
-                        least = -(int(ranks[-1]) >> 32)
+                        least = score_of(ranks[-1])
                 yield found
 
     def _matches(self, found: Found) -> list[Match]:
         modality, items, ranks = found
         rows, size = rows_of(ranks), self.space.bits // 8
-        codes = np.ascontiguousarray(items.codes[rows, :size]).view(f"V{size}")[:, 0]
+        codes = np.ascontiguousarray(items.codes_at(rows)[:, :size]).view(f"V{size}")[:, 0]
         columns = zip(
             scores_of(ranks).tolist(),
             items.ties[rows].tolist(),
@@ -125,6 +127,3 @@ class Catalog:
             items.fields.at(rows),
         )
         return list(map(Match._make, columns))
-
-    def _axes(self, classes: int) -> Points | None:
-        return axes_of(self.space.class_codes[:, :classes])

@@ -8,8 +8,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.blocks import spans
 from hashfed.search.planes import Rows
+from hashfed.search.ranks import spans
 
 Pair = tuple[str, str]
 Filter = Mapping[str, frozenset[str]]

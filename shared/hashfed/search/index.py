@@ -2,21 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hashfed.errors import HashfedError
-from hashfed.search.blocks import rows_of, scores_of
 from hashfed.search.catalog import Catalog, Found
+from hashfed.search.matches import Id
+from hashfed.search.ranks import rows_of, scores_of
 from hashfed.search.requests import Where, listed, make_request
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import checked_codes
 from hashfed.storage import Format, PathLike
-
-Id = str | int
 
 _FORMAT = Format("index", 1)
 _MODALITY = "items"
@@ -37,7 +35,7 @@ class Hits:
 class Index:
     """Codes of one code space, by id. Searches are exact, and any thread may search or change it.
 
-    Ids are strings or whole numbers, not both in one index, and hits give them back as they were given.
+    Ids are strings or whole numbers, and hits give them back as they were given.
     """
 
     def __init__(self, space: CodeSpace) -> None:
@@ -45,7 +43,6 @@ class Index:
             raise HashfedError(f"space is {space!r}. Give a CodeSpace, as CodeSpace.build makes one.")
         self._catalog = Catalog("", space)
         self._shelf = self._catalog.shelf(_MODALITY)
-        self._numbered = False
 
     @property
     def space(self) -> CodeSpace:
@@ -54,8 +51,8 @@ class Index:
     def __len__(self) -> int:
         return len(self._shelf)
 
-    def __contains__(self, id: Id) -> bool:
-        return str(id) in self._shelf
+    def __contains__(self, id: object) -> bool:
+        return isinstance(id, str | int | np.integer) and _ids(id)[0] in self._shelf
 
     def __repr__(self) -> str:
         return f"<Index: {len(self):,} items, {self.space.bits} bits>"
@@ -67,18 +64,13 @@ class Index:
 
         `fields` gives, for each name, one value an item, or None. Values are compared as text.
         """
-        texts, numbered = _texts(ids)
+        keys = _ids(ids)
         rows = checked_codes(codes, self.space.bits)
-        if texts and numbered != self._numbered and len(self):
-            kind = "whole numbers" if self._numbered else "strings"
-            raise HashfedError(f"ids: this index has {kind} as ids. Give {kind} here too.")
-        self._catalog.put(_MODALITY, len(self.space.classes), texts, rows, _by_item(fields, len(texts)))
-        if texts:
-            self._numbered = numbered
+        self._catalog.put(_MODALITY, len(self.space.classes), keys, rows, _by_item(fields, len(keys)))
 
     def remove(self, ids: Id | Iterable[Id]) -> int:
         """Remove these items, and say how many of them were here."""
-        return self._shelf.remove(_texts(ids)[0])
+        return self._shelf.remove(_ids(ids))
 
     def search(
         self, queries: ArrayLike, k: int = 10, *, radius: int | None = None, where: Where | None = None
@@ -91,36 +83,20 @@ class Index:
         """
         request, scales = make_request(self.space, queries, k=k, radius=radius, where=where)
         found = self._catalog.find(request)
-        return [
-            self._hits(parts, request.k, scale) for parts, scale in zip(found, scales.tolist(), strict=True)
-        ]
-
-    def _hits(self, parts: Sequence[Found], k: int, scale: float) -> Hits:
-        if len(parts) == 1:
-            _, items, ranks = parts[0]
-            ids, scores = items.ids[rows_of(ranks)], scores_of(ranks)
-        elif parts:
-            ids = np.concatenate([part.items.ids[rows_of(part.ranks)] for part in parts])
-            ties = np.concatenate([part.items.ties[rows_of(part.ranks)] for part in parts])
-            scores = scores_of(np.concatenate([part.ranks for part in parts]))
-            best = np.lexsort((ties, -scores))[:k]
-            ids, scores = ids[best], scores[best]
-        else:
-            return Hits([], np.empty(0))
-        return Hits(list(map(int, ids.tolist())) if self._numbered else ids.tolist(), scores * scale)
+        return [_hits(parts, request.k, scale) for parts, scale in zip(found, scales.tolist(), strict=True)]
 
     def save(self, path: PathLike) -> None:
         """Write the items and their code space to one file."""
         size = self.space.bits // 8
-        ids: list[str] = []
+        ids: list[Id] = []
         fields: list[dict[str, str]] = []
         codes = [np.empty((0, size), np.uint8)]
         for segment in self._shelf.segments():
             rows = segment.alive.nonzero()[0]
             ids += segment.items.ids[rows].tolist()
             fields += segment.items.fields.at(rows)
-            codes.append(segment.items.codes[rows, :size])
-        header = {"ids": ids, "numbered": self._numbered, "fields": fields if any(fields) else None}
+            codes.append(segment.items.codes_at(rows)[:, :size])
+        header = {"ids": ids, "fields": fields if any(fields) else None}
         space = np.frombuffer(self.space.to_bytes(), np.uint8)
         _FORMAT.save(path, header, {"codes": np.concatenate(codes), "space": space})
 
@@ -130,23 +106,36 @@ class Index:
         try:
             index = cls(CodeSpace.from_bytes(arrays["space"].tobytes(), str(path)))
             index._catalog.put(
-                _MODALITY, len(index.space.classes), header["ids"], arrays["codes"], header["fields"]
+                _MODALITY, len(index.space.classes), _ids(header["ids"]), arrays["codes"], header["fields"]
             )
-            index._numbered = bool(header["numbered"])
         except (AttributeError, HashfedError, KeyError, TypeError, ValueError) as error:
             raise HashfedError(f"{path} holds a damaged index. Restore it or make it again.") from error
         return index
 
 
-def _texts(ids: Id | Iterable[Id]) -> tuple[list[str], bool]:
-    """The ids as text, and whether they are numbers."""
-    given = listed(ids)
-    kinds = set(map(type, given))
-    numbered = all(issubclass(kind, Integral) and kind is not bool for kind in kinds)
-    if not numbered and not all(issubclass(kind, str) for kind in kinds):
-        names = " and ".join(sorted(kind.__name__ for kind in kinds))
-        raise HashfedError(f"ids holds {names}. Give either strings or whole numbers.")
-    return list(map(str, given)), numbered
+def _hits(parts: Sequence[Found], k: int, scale: float) -> Hits:
+    if len(parts) == 1:
+        _, items, ranks = parts[0]
+        ids, scores = items.ids[rows_of(ranks)], scores_of(ranks)
+    elif parts:
+        ids = np.concatenate([part.items.ids[rows_of(part.ranks)] for part in parts])
+        ties = np.concatenate([part.items.ties[rows_of(part.ranks)] for part in parts])
+        scores = scores_of(np.concatenate([part.ranks for part in parts]))
+        best = np.lexsort((ties, -scores))[:k]
+        ids, scores = ids[best], scores[best]
+    else:
+        return Hits([], np.empty(0))
+    return Hits(ids.tolist(), scores * scale)
+
+
+def _ids(ids: object) -> list[Id]:
+    """The ids as plain strings and numbers, whatever numpy or pandas made of them."""
+    given: list[Any] = listed(ids.tolist() if isinstance(ids, np.ndarray) else ids)
+    kinds = set(map(type, given)) - {str, int}
+    for kind in kinds:
+        if kind is bool or not issubclass(kind, str | int | np.integer):
+            raise HashfedError(f"ids holds a {kind.__name__}. Give strings or whole numbers.")
+    return [str(id) if isinstance(id, str) else int(id) for id in given] if kinds else given
 
 
 def _by_item(fields: Mapping[str, Iterable[object]] | None, items: int) -> list[dict[str, str]] | None:

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from hashfed.search.requests import Position, Request
 from hashfed.space.scoring import integer_scores
 
+Id = str | int
+"""A federation has only strings as ids; an `Index` takes whole numbers too."""
+
 
 class Match(NamedTuple):
     score: int
@@ -28,13 +31,13 @@ class Match(NamedTuple):
         return self.score, self.tie
 
 
-def tie_hashes(owner: str, modality: str, ids: Iterable[str]) -> NDArray[np.uint64]:
+def tie_hashes(owner: str, modality: str, ids: Iterable[Id]) -> NDArray[np.uint64]:
     """Numbers that order equal scores, lowest first, so that no owner wins ties by its name.
 
     Parties with different releases must agree on them, so they can never change.
     """
     prefix = f"{owner}/{modality}/"
-    digests = [blake2b((prefix + id).encode(), digest_size=8).digest() for id in ids]
+    digests = [blake2b(f"{prefix}{id}".encode(), digest_size=8).digest() for id in ids]
     return np.frombuffer(b"".join(digests), "<u8")
 
 
@@ -57,7 +60,7 @@ def rescore(
     classes: int,
     fields: Mapping[str, str],
 ) -> Match | None:
-    """The match for an item that a holder returned, or None if the request rules it out or it is malformed."""
+    """The match for an item that a holder returned, or None if it is malformed or ruled out."""
     weights = request.weights.get(classes)
     if weights is None or len(code) * 8 != weights.shape[1]:
         return None

@@ -51,17 +51,32 @@ def _distances(planes: Codes, codes: Codes) -> Scores:
     return out
 
 
+def _at_most(values: Scores, limit: int, enough: int | None) -> Rows:
+    """The rows of the values up to `limit`, without most of those that `enough` others lie under."""
+    kept = values <= limit
+    if enough and np.count_nonzero(kept) > 8 * enough:
+        # Each column's minimum is a different value, and minima come much faster than a partition of all.
+        columns = 2 * enough
+        lowest = np.minimum.reduce(values[: len(values) // columns * columns].reshape(-1, columns))
+        lowest.partition(enough - 1)
+        kept = values <= min(limit, int(lowest[enough - 1]))
+    return kept.nonzero()[0]
+
+
 @dataclass(slots=True)
 class HammingQuery:
     weights: NDArray[np.int16]
     code: Codes
 
-    def reaching(self, codes: Codes, least: int) -> tuple[Rows, Scores]:
-        """The rows of widened codes that score at least `least`, and their scores."""
+    def reaching(self, codes: Codes, least: int, enough: int | None = None) -> tuple[Rows, Scores]:
+        """The rows of widened codes that score at least `least`, and their scores.
+
+        A code may be left out if `enough` others score more.
+        """
         bits = len(self.weights)
-        distances = _distances(self.code, codes)[0]
-        rows = (distances <= (bits - least) // 2).nonzero()[0]
-        return rows, bits - 2 * distances[rows]
+        apart = _distances(self.code, codes)[0]
+        rows = _at_most(apart, (bits - least) // 2, enough)
+        return rows, bits - 2 * apart[rows]
 
 
 @dataclass(slots=True)
@@ -72,21 +87,16 @@ class WeightedQuery:
     step: int
     dropped: int
 
-    def reaching(self, codes: Codes, least: int) -> tuple[Rows, Scores]:
-        """The rows of widened codes that score at least `least`, and their scores."""
-        if len(codes) < _SIEVE_FROM:
-            scores = self._scores(codes)
-            rows = (scores >= least).nonzero()[0]
-            return rows, scores[rows]
-        steps = np.einsum("p,pn->n", _SIEVE_FACTORS, _distances(self.planes[_SIZE_BITS:], codes))
-        rows = (steps >= -((self.dropped - least) // self.step)).nonzero()[0]
-        scores = self._scores(codes.take(rows, axis=0))
-        kept = scores >= least
-        return rows[kept], scores[kept]
-
-    def _scores(self, codes: Codes) -> Scores:
-        scores: Scores = np.einsum("p,pn->n", _FACTORS, _distances(self.planes[: _SIZE_BITS + 1], codes))
-        return scores
+    def reaching(self, codes: Codes, least: int, enough: int | None = None) -> tuple[Rows, Scores]:
+        """As for a `HammingQuery`."""
+        sieved = None
+        if len(codes) >= _SIEVE_FROM:
+            steps = np.einsum("p,pn->n", _SIEVE_FACTORS, _distances(self.planes[_SIZE_BITS:], codes))
+            sieved = (steps >= -((self.dropped - least) // self.step)).nonzero()[0]
+            codes = codes.take(sieved, axis=0)
+        scores = np.einsum("p,pn->n", _FACTORS, _distances(self.planes[: _SIZE_BITS + 1], codes))
+        rows = _at_most(-scores, -least, enough)
+        return rows if sieved is None else sieved[rows], scores[rows]
 
 
 Query = HammingQuery | WeightedQuery
@@ -101,7 +111,7 @@ def prepare(weights: NDArray[np.int16], hamming: bool) -> list[Query]:
     step = (sizes.max(axis=1, keepdims=True) >> _SIEVE_BITS) + 1
     rounded, dropped = np.divmod(sizes, step)
     # The sizes stay below 2**16, so the plane between the two sets flips nothing: it is s.
-    flips = np.packbits((sizes | rounded << _SIZE_BITS + 1)[:, None] & _MASKS, axis=2)
+    flips = np.packbits(((sizes | rounded << _SIZE_BITS + 1)[:, None] & _MASKS).astype(bool), axis=2)
     return list(
         map(WeightedQuery, weights, widened(flips) ^ signs, step[:, 0].tolist(), dropped.sum(axis=1).tolist())
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -91,7 +90,7 @@ def make_request(
         int(k),
         None if radius is None else int(radius),
         frozenset(modalities),
-        _filters(where or {}),
+        {} if where is None else _filters(where),
         after,
     )
     return request, rounded.scale
@@ -103,7 +102,7 @@ def listed(values: object) -> list[object]:
 
 
 def _check_whole(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or int(value) < least:
         raise HashfedError(f"{name} is {value!r}. Give a whole number from {least} up.")
 
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.blocks import Blocks, Ranks, ranks_of, rows_of, spans
-from hashfed.search.boxes import Points
+from hashfed.search.blocks import Blocks
 from hashfed.search.fields import Fields, Filter
 from hashfed.search.planes import Query, Rows
+from hashfed.search.ranks import Ranks, rank_of, ranks_of, rows_of, score_of, spans
 from hashfed.search.requests import Position
 from hashfed.space.scoring import Codes
 
 Ties = NDArray[np.uint64]
-Ids = NDArray[Any]
+Ids = NDArray[np.object_]
 
 # Fetching an item by rank costs about as much as scoring this many items outright.
 _FETCH_COST = 32
@@ -31,8 +30,18 @@ class Items:
     ids: Ids
     ties: Ties
     codes: Codes
-    """Widened."""
+    """Widened. Items may share a row."""
+    places: NDArray[np.int32]
+    """For each item, the row of its code."""
     fields: Fields
+
+    @classmethod
+    def of(cls, classes: int, ids: Ids, ties: Ties, codes: Codes, fields: Fields) -> "Items":
+        """Items with one row of `codes` each."""
+        return cls(classes, ids, ties, codes, np.arange(len(ids), dtype=np.int32), fields)
+
+    def codes_at(self, rows: Rows | slice) -> Codes:
+        return self.codes.take(self.places[rows], axis=0)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -66,9 +75,9 @@ class Segment:
             kept[suspects] = False
             kept[list(dict(zip(ids[suspects].tolist(), suspects.tolist(), strict=True)).values())] = True
             rows = rows[kept[rows]]
-        codes = np.concatenate([part.codes for part in parts]).take(rows, axis=0)
+        codes = np.concatenate([part.codes_at(slice(None)) for part in parts]).take(rows, axis=0)
         fields = Fields.joined([part.fields for part in parts], rows)
-        return cls(Items(parts[0].classes, ids[rows], ties[rows], codes, fields))
+        return cls(Items.of(parts[0].classes, ids[rows], ties[rows], codes, fields))
 
     def find(self, ids: Ids, ties: Ties) -> Rows:
         """The rows of those ids that are here."""
@@ -86,9 +95,14 @@ class Segment:
         rest.size -= len(np.unique(rows))
         return rest
 
-    def arrange(self, axes: Points | None) -> None:
-        if self.blocks is None:
-            self.blocks = Blocks(self.items.codes, axes)
+    def arranged(self, class_codes: NDArray[np.int8]) -> "Segment":
+        """The same items, ready to be searched. `class_codes` are those of this or any later revision."""
+        if self.blocks:
+            return self
+        ready, items = copy(self), self.items
+        ready.blocks = Blocks(items.codes, class_codes[:, : items.classes])
+        ready.items = replace(items, codes=ready.blocks.codes, places=ready.blocks.places)
+        return ready
 
 
 class SegmentSearch:
@@ -110,7 +124,7 @@ class SegmentSearch:
         assert segment.blocks is not None
         start = None
         if after is not None:
-            start = (-after[0] << 32) + int(segment.items.ties.searchsorted(np.uint64(after[1]), "right"))
+            start = rank_of(after[0], int(segment.items.ties.searchsorted(np.uint64(after[1]), "right")))
         if self._most == total and self._selection is None:
             return segment.blocks.best(query, min(k, total), least, start)
         count = 8 + 5 * k * total // (4 * self._most or 1)
@@ -132,7 +146,7 @@ class SegmentSearch:
             return ranks
         if self._chosen is None:
             rows = self._passes(slice(None)).nonzero()[0]
-            self._chosen = rows, self._segment.items.codes.take(rows, axis=0)
+            self._chosen = rows, self._segment.items.codes_at(rows)
         rows, codes = self._chosen
         for first in range(0, len(rows), _SCAN):
             found, scores = query.reaching(codes[first : first + _SCAN], least)
@@ -140,5 +154,5 @@ class SegmentSearch:
             ranks = np.sort(np.append(ranks, more if start is None else more[more >= start]))[:k]
             if len(ranks) == k:
                 # Rows rise, so a later item that only ties with the last one loses to it.
-                least = 1 - (int(ranks[-1]) >> 32)
+                least = score_of(ranks[-1]) + 1
         return ranks

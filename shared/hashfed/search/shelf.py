@@ -1,17 +1,17 @@
 """The items of one owner and modality, as a few segments."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from threading import Lock
 
 import numpy as np
 
 from hashfed.errors import HashfedError
-from hashfed.search.boxes import Points
 from hashfed.search.fields import Fields
-from hashfed.search.matches import tie_hashes
+from hashfed.search.matches import Id, tie_hashes
 from hashfed.search.planes import widened
 from hashfed.search.segment import Ids, Items, Segment, Ties
+from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import Codes
 
 # A segment is made again once the smaller ones, or its own removed items, reach this share of it.
@@ -28,18 +28,18 @@ class Shelf:
     at once. Between searches a writer does that work itself, so that they never wait for it.
     """
 
-    def __init__(self, owner: str, modality: str, axes: Callable[[int], Points | None]) -> None:
+    def __init__(self, owner: str, modality: str, space: CodeSpace) -> None:
         self._key = owner, modality
-        self._axes = axes
+        self.space = space
         self._lock = Lock()
         self._segments: tuple[Segment, ...] = ()
         self._waiting: list[Items] = []
         self._searched = False
 
     def put(
-        self, classes: int, ids: Sequence[str], codes: Codes, fields: Sequence[Mapping[str, str]] | None
+        self, classes: int, ids: Sequence[Id], codes: Codes, fields: Sequence[Mapping[str, str]] | None
     ) -> None:
-        batch = Items(classes, *self._keys(ids), widened(codes.copy()), Fields.of(fields, len(ids)))
+        batch = Items.of(classes, *self._keys(ids), widened(codes.copy()), Fields.of(fields, len(ids)))
         with self._lock:
             if self._searched or len(self._waiting) >= _MOST_WAITING:
                 self._swap(self._with([*self._waiting, batch]), arrange=self._searched)
@@ -47,7 +47,7 @@ class Shelf:
             else:
                 self._waiting.append(batch)
 
-    def remove(self, ids: Sequence[str]) -> int:
+    def remove(self, ids: Sequence[Id]) -> int:
         keys = self._keys(ids)
         with self._lock:
             before = self._with(self._waiting)
@@ -56,7 +56,7 @@ class Shelf:
             self._searched = False
         return sum(old.size - new.size for old, new in zip(before, after, strict=True))
 
-    def __contains__(self, id: str) -> bool:
+    def __contains__(self, id: Id) -> bool:
         keys = self._keys([id])
         return any(len(segment.find(*keys)) for segment in self.segments())
 
@@ -81,13 +81,13 @@ class Shelf:
                 return self._segments
         return segments
 
-    def _keys(self, ids: Sequence[str]) -> tuple[Ids, Ties]:
+    def _keys(self, ids: Sequence[Id]) -> tuple[Ids, Ties]:
         try:
             ties = tie_hashes(*self._key, ids)
         except UnicodeEncodeError as error:
             id = error.object.split("/", 2)[-1]
             raise HashfedError(f"The id {id!r} is not valid Unicode. Give the item another id.") from error
-        return np.array(ids, np.dtypes.StringDType()), ties
+        return np.fromiter(ids, object, len(ids)), ties
 
     def _with(self, batches: Sequence[Items]) -> list[Segment]:
         segments = list(self._segments)
@@ -99,10 +99,7 @@ class Shelf:
     def _swap(self, segments: Sequence[Segment], arrange: bool) -> None:
         ordered = sorted((s for s in segments if s.size), key=lambda s: (s.items.classes, -s.size))
         merged = [s for _, run in groupby(ordered, key=lambda s: s.items.classes) for s in _merged(list(run))]
-        if arrange:
-            for segment in merged:
-                segment.arrange(self._axes(segment.items.classes))
-        self._segments = tuple(merged)
+        self._segments = tuple(s.arranged(self.space.class_codes) if arrange else s for s in merged)
         self._waiting = []
 
 

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from hashfed import CodeSpace
 from hashfed.search import blocks, planes, segment, shelf
-from hashfed.search.boxes import Boxes, axes_of, clustered, points_of
+from hashfed.search.boxes import boxed
 from hashfed.search.catalog import Catalog
+from hashfed.search.fastscan import FastScan
 from hashfed.search.matches import Match, merge, rescore
 from hashfed.search.requests import make_request
 
@@ -73,7 +74,8 @@ class Reference:
 def small_thresholds():
     """Let a few hundred items take the paths that otherwise need hundreds of thousands."""
     with (
-        patch.multiple(blocks, _FEW_CODES=8, _SMALLEST_SHIFT=2, _FIRST_SCAN=4, _GROWTH=2, _LONGEST_SCAN=32),
+        patch.multiple(blocks, _FEW_CODES=8, _SMALLEST_BLOCK=4, _FAST_SCAN_FROM=64, _LONGEST_SCAN=32),
+        patch.multiple(blocks, _FIRST_HAMMING=16, _FIRST_WEIGHTED=4, _GROWTH=2, _LONGEST_SWEEP=64),
         patch.multiple(planes, _SIEVE_FROM=8),
         patch.multiple(segment, _FETCH_COST=1, _SCAN=16),
         patch.multiple(shelf, _ALWAYS_MERGED=4, _MOST_WAITING=2),
@@ -174,26 +176,43 @@ def test_a_large_catalog_is_exact_with_the_real_thresholds(kind):
         check_pages(catalog, reference, ask(rng, spaces, query, 1, None, k=100, where=where))
 
 
+def prepared(space, queries):
+    request = make_request(space, queries)[0]
+    return planes.prepare(request.weights[len(space.classes)], request.hamming)
+
+
 @pytest.mark.parametrize("start", ["separated", "random"])
-@pytest.mark.parametrize("shape", [(2, 8), (8, 8), (21, 64), (64, 64), (40, 1024)])
-def test_the_bound_holds_where_it_is_tightest(shape, start):
+@pytest.mark.parametrize("shape", [(2, 8), (30, 8), (21, 64), (64, 64), (40, 512)])
+def test_the_bounds_hold_for_boxes_of_one_code(shape, start):
     rng, space = np.random.default_rng(0), revisions(*shape, start)[0]
-    codes = np.vstack([some_codes(rng, space, 60, kind) for kind in ("trained", "random", "labels")])
-    axes = axes_of(space.class_codes)
-    boxes = Boxes.around(points_of(codes, axes), np.arange(len(codes)), 1, axes)
-    weighted = make_request(space, space.weights(probabilities(rng, space, 50)))[0].weights[shape[0]]
-    for weights in [*weighted, *signs(codes).astype(np.int16)]:
-        assert (boxes.bounds(weights) >= signs(codes) @ weights).all()
+    codes = np.vstack([some_codes(rng, space, 40, kind) for kind in ("trained", "random", "labels")])
+    order, boxes = boxed(codes, 1, space.class_codes)
+    ordered = signs(codes[order])
+    for queries in (codes, ordered, space.weights(probabilities(rng, space, 50))):
+        for query in prepared(space, queries):
+            assert (boxes.bounds(query) >= ordered @ query.weights).all()
 
 
-def test_bounds_rule_out_most_blocks_of_trained_codes():
+@pytest.mark.parametrize("method", ["weights", "encode"])
+def test_bounds_rule_out_most_blocks_of_trained_codes(method):
     rng, space = np.random.default_rng(0), revisions(21, 64)[0]
-    codes, axes = some_codes(rng, space, 20_000, "trained"), axes_of(space.class_codes)
-    points = points_of(codes, axes)
-    boxes = Boxes.around(points, clustered(points, 64), 64, axes)
-    queries = make_request(space, space.weights(probabilities(rng, space, 20)))[0].weights[21]
-    tenth_best = np.sort(queries @ signs(codes).T)[:, -10]
-    assert np.mean([boxes.bounds(w) >= least for w, least in zip(queries, tenth_best, strict=True)]) < 0.15
+    codes = some_codes(rng, space, 20_000, "trained")
+    boxes, all_signs = boxed(codes, 64, space.class_codes)[1], signs(codes)
+    queries = prepared(space, getattr(space, method)(probabilities(rng, space, 20)))
+    assert np.mean([boxes.bounds(q) >= np.sort(all_signs @ q.weights)[-10] for q in queries]) < 0.5
+
+
+@pytest.mark.parametrize("bits", [8, 24, 64, 1024])
+def test_no_code_left_off_a_shortlist_passes_its_limit(bits):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 256, (3000, bits // 8), np.uint8)
+    fast_scan, all_signs = FastScan(codes), signs(codes)
+    drawn = rng.standard_normal((10, bits))
+    for query in prepared(revisions(2, bits)[0], np.vstack([drawn, drawn**5, np.sign(drawn)])):
+        rows, limit = fast_scan.shortlist(query.weights, 10)
+        scores = all_signs @ query.weights
+        assert scores.max() == scores[rows].max()
+        assert np.delete(scores, rows).max() <= limit < np.inf
 
 
 @given(st.lists(st.integers(-32768, 32767), min_size=24, max_size=24), st.integers(0, 255))

@@ -1,0 +1,169 @@
+"""`hashfed bench search`: hashfed's index beside faiss's and USearch's exact searches, on one thread."""
+
+import tracemalloc
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from time import process_time
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from hashfed.errors import HashfedError
+from hashfed.search.index import Hits, Index
+from hashfed.space.scoring import integer_queries, integer_scores
+from hashfed.tables import Table
+from hashfed_sim.bench.options import Options, say
+from hashfed_sim.bench.search_codes import BITS, CLASSES, Workload, random_codes, trained_codes
+
+PARTS = ("trained", "multi-label", "random", "trained-10m", "multi-label-10m")
+
+_K = 100
+_QUERIES = 256
+_BATCH = 64
+_ROUNDS = 3
+# A flat scan takes as long for any query, so a peer is given only as many as scan this many codes.
+_FAISS_CODES = 320_000_000
+_USEARCH_CODES = 20_000_000
+_WEIGHTED_CHECKS = 4
+
+Search = Callable[[NDArray[Any]], object]
+
+
+def run(options: Options) -> list[Table]:
+    speed = Table(
+        f"Exact search of {BITS}-bit codes, k = {_K}: milliseconds a query, on one thread",
+        ["codes", "items", "calls", "faiss", "USearch", "Hamming", "weighted", "Hamming ×", "weighted ×"],
+        note=f"× is faiss.IndexBinaryFlat's time over hashfed's. A batch has up to {_BATCH} queries. "
+        f"Each figure is the best of {_ROUNDS} rounds. The peers answer Hamming queries with row numbers, "
+        "and hashfed with string ids. Its Hamming distances equalled theirs, and its weighted scores "
+        "those of a full scan.",
+    )
+    sizes = Table(
+        f"The codes, of {CLASSES} classes, and their index",
+        ["codes", "items", "encoder right", "distinct", "build seconds", "bytes an item"],
+        note="Bytes leave out the ids, and are traced for the smaller size only.",
+    )
+    small, large = (5_000, 20_000) if options.quick else (1_000_000, 10_000_000)
+    queries = 8 if options.quick else _QUERIES
+    for kind in ("trained", "multi-label", "random"):
+        parts = {kind: small, f"{kind}-10m": large}
+        counts = [count for part, count in parts.items() if part in PARTS and options.wants(part)]
+        if not counts:
+            continue
+        say(f"Making {counts[-1]:,} {kind} codes")
+        if kind == "random":
+            workload = random_codes(counts[-1], queries)
+        else:
+            workload = trained_codes(counts[-1], queries, multi_label=kind == "multi-label")
+        for count in counts:
+            say(f"Searching {count:,} of them")
+            # One limit for the BLAS and OpenMP pools of numpy and faiss alike.
+            with threadpool_limits(1):
+                _measure(kind, replace(workload, codes=workload.codes[:count]), count == small, speed, sizes)
+    return [speed, sizes]
+
+
+def _measure(kind: str, workload: Workload, trace: bool, speed: Table, sizes: Table) -> None:
+    codes, asked = workload.codes, workload.query_codes
+    ids = list(map(str, range(len(codes))))
+    ordered = np.sort(codes.view(np.uint64)[:, 0])
+    distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+    item_bytes = _item_bytes(workload, ids, distinct) if trace else None
+    started = process_time()
+    index = _built(workload, ids)
+    sizes.add(
+        kind, len(codes), workload.accuracy, distinct / len(codes), process_time() - started, item_bytes
+    )
+
+    flat = faiss.IndexBinaryFlat(BITS)
+    flat.add(codes)
+    for_faiss, for_usearch = (
+        asked[: min(_BATCH, _FAISS_CODES // len(codes))],
+        asked[: _USEARCH_CODES // len(codes)],
+    )
+    check_hamming(index.search(for_faiss, _K), workload, flat.search(for_faiss, _K)[0], "faiss")
+    check_weighted(index.search(workload.query_weights[:_WEIGHTED_CHECKS], _K), workload)
+    searches: dict[str, tuple[Search, NDArray[Any]]] = {
+        "faiss": (lambda rows: flat.search(rows, _K), for_faiss),
+        "Hamming": (lambda rows: index.search(rows, _K), asked),
+        "weighted": (lambda rows: index.search(rows, _K), workload.query_weights),
+    }
+    if find_spec("usearch"):
+        from usearch.index import MetricKind, search
+
+        def usearch(rows: NDArray[np.uint8]) -> Any:
+            return search(codes, rows, _K, MetricKind.Hamming, exact=True, threads=1)
+
+        check_hamming(index.search(for_usearch, _K), workload, usearch(for_usearch).distances, "USearch")
+        searches["USearch"] = usearch, for_usearch
+    else:
+        say("USearch is left out. To compare with it, install hashfed[bench].")
+
+    for calls, batch in (("single", 1), ("batch", _BATCH)):
+        # Taking turns spreads any drift in the machine's speed over all of them.
+        rounds = [
+            {name: _milliseconds(*timed, batch) for name, timed in searches.items()} for _ in range(_ROUNDS)
+        ]
+        best = {name: min(times[name] for times in rounds) for name in searches}
+        ours = best["Hamming"], best["weighted"]
+        speed.add(
+            kind,
+            len(codes),
+            calls,
+            best["faiss"],
+            best.get("USearch"),
+            *ours,
+            *(best["faiss"] / t for t in ours),
+        )
+
+
+def _built(workload: Workload, ids: Sequence[str]) -> Index:
+    index = Index(workload.space)
+    index.add(ids, workload.codes)
+    index.search(workload.query_codes[:1])
+    return index
+
+
+def _item_bytes(workload: Workload, ids: Sequence[str], distinct: int) -> float:
+    """The memory that an index keeps, less its pointers to the ids, which exist already."""
+    tracemalloc.start()
+    index = _built(workload, ids)
+    traced = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    # Python cannot trace the one copy of the distinct codes that faiss holds.
+    return (traced + distinct * BITS // 8) / len(index) - np.dtype(object).itemsize
+
+
+def _milliseconds(search: Search, queries: NDArray[Any], batch: int) -> float:
+    started = process_time()
+    for first in range(0, len(queries), batch):
+        search(queries[first : first + batch])
+    return (process_time() - started) * 1000 / len(queries)
+
+
+def check_hamming(hits: Sequence[Hits], workload: Workload, distances: NDArray[Any], peer: str) -> None:
+    """Ties may fall differently, so compare how far the hits' codes are from the query."""
+    for found, query, expected in zip(hits, workload.query_codes, distances, strict=False):
+        apart = np.bitwise_count(workload.codes[_rows(found)] ^ query).sum(axis=1)
+        _agree(found, apart, expected, peer)
+
+
+def check_weighted(hits: Sequence[Hits], workload: Workload) -> None:
+    weights = integer_queries(workload.query_weights[: len(hits)], BITS).weights
+    for found, scores in zip(hits, integer_scores(weights, workload.codes), strict=True):
+        _agree(found, scores[_rows(found)], np.sort(np.partition(scores, -_K)[-_K:])[::-1], "a full scan")
+
+
+def _rows(found: Hits) -> list[int]:
+    return list(map(int, found.ids))
+
+
+def _agree(found: Hits, values: NDArray[Any], expected: NDArray[Any], peer: str) -> None:
+    if len(set(found.ids)) != _K or not np.array_equal(values, expected):
+        raise HashfedError(
+            f"hashfed's hits differ from those of {peer}, so the timings are void. Report this."
+        )

@@ -1,0 +1,171 @@
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import faiss
+import numpy as np
+import pytest
+
+from hashfed import CodeSpace, HashfedError, Index
+from hashfed.search import blocks, shelf
+from hashfed.search.catalog import Catalog
+from hashfed.search.matches import tie_hash
+from hashfed.search.requests import make_request
+
+SPACE = CodeSpace.build(10, 64)
+CODES = np.random.default_rng(0).integers(0, 256, (70_000, 8), np.uint8)
+
+
+def codes_of(classes):
+    return SPACE.encode(np.eye(10)[classes])
+
+
+@pytest.fixture
+def index():
+    index = Index(SPACE)
+    index.add(list("abcd"), codes_of([0, 0, 1, 2]), {"year": [1990, 1991, 1990, None]})
+    return index
+
+
+def test_hits_are_best_first_and_never_padded(index):
+    (hits,) = index.search(SPACE.weights([[0.2, 0.7, 0.1, *[0] * 7]]), k=10**30)
+    assert (hits.ids[0], set(hits.ids[1:3]), hits.ids[3:]) == ("c", {"a", "b"}, ["d"])
+    assert hits.scores == pytest.approx([0.7, 0.2, 0.2, 0.1], abs=1e-3)
+
+
+def test_filters_and_radius_apply_before_the_cut(index):
+    query = codes_of([1])
+    assert index.search(query, 1, where={"year": 1991})[0].ids == ["b"]
+    assert index.search(query, where={"month": "May"})[0].ids == []
+    assert index.search(query, radius=31)[0].ids == ["c"]
+    assert index.search(query, radius=32)[0].scores.tolist() == [1, 0, 0, 0]
+
+
+def test_an_id_again_replaces_the_item_and_its_fields(index):
+    index.add("a", codes_of([5]))
+    assert len(index) == 4
+    assert index.search(codes_of([5]), 1)[0].ids == ["a"]
+    assert index.search(CODES[0], where={"year": "1990"})[0].ids == ["c"]
+
+
+def test_removing_counts_only_the_items_that_were_there(index):
+    assert index.remove(["a", "a", "z"]) == 1
+    assert ("a" in index, "b" in index, None in index, len(index)) == (False, True, False, 3)
+    index.remove(list("bcd"))
+    assert [len(hits) for hits in index.search(CODES[:2])] == [0, 0]
+
+
+def test_distances_equal_those_of_faiss_across_segments():
+    index, flat = Index(SPACE), faiss.IndexBinaryFlat(64)
+    flat.add(CODES)
+    for part in (slice(66_000), slice(66_000, None)):
+        index.add(np.arange(len(CODES))[part], CODES[part])
+        found = index.search(CODES[-5:], 50)
+    for query, hits, distances in zip(CODES[-5:], found, flat.search(CODES[-5:], 50)[0], strict=True):
+        assert np.array_equal(np.bitwise_count(CODES[hits.ids] ^ query).sum(axis=1), distances)
+        assert np.array_equal(hits.scores, 1 - distances / 32)
+
+
+def test_a_saved_index_gives_the_same_hits(index, tmp_path):
+    index.add([7, "é/\0\n"], CODES[:2])
+    index.remove("b")
+    index.save(tmp_path / "index")
+    loaded = Index.load(tmp_path / "index")
+    assert (loaded.space, 7 in loaded, "7" in loaded) == (SPACE, True, False)
+    for where in (None, {"year": 1990}):
+        assert loaded.search(CODES[0], where=where)[0].ids == index.search(CODES[0], where=where)[0].ids
+    Index(SPACE).save(tmp_path / "empty")
+    assert len(Index.load(tmp_path / "empty")) == 0
+
+
+def test_changing_the_callers_array_changes_no_item():
+    index, codes = Index(SPACE), CODES[:1].copy()
+    index.add("a", codes)
+    codes[:] = 0
+    assert index.search(CODES[0])[0].scores.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda index: index.add(["a", "x"], CODES[:1]), "2 ids but 1 codes"),
+        (lambda index: index.add("a", CODES[:1, :4]), "uint8 rows of 8"),
+        (lambda index: index.add([1.5], CODES[:1]), "ids holds a float"),
+        (lambda index: index.add(["x", "\ud800"], CODES[:2]), "not valid Unicode"),
+        (lambda index: index.add("x", CODES[:1], {"year": [1, 2]}), "'year' has 2 values for 1 ids"),
+        (lambda index: index.add("x", CODES[:1], [{"year": 1}]), "fields is not a mapping"),
+        (lambda index: index.search(CODES[0], k=0), "k is 0"),
+        (lambda index: index.search(CODES[0], k=2.0), "k is 2.0"),
+        (lambda index: index.search(CODES[0], radius=-1), "radius is -1"),
+        (lambda index: index.search(np.ones(64), radius=3), "these queries are weights"),
+        (lambda index: index.search(CODES[0], where="year"), "Give a mapping"),
+        (lambda index: Index(64), "Give a CodeSpace"),
+        (lambda index: Index.load(__file__), "not a hashfed index"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(index, call, message):
+    with pytest.raises(HashfedError, match=message):
+        call(index)
+    assert sorted(index.search(CODES[0])[0].ids) == list("abcd")
+
+
+def test_a_catalog_refuses_what_belongs_to_no_revision_that_it_knows():
+    catalog, later = Catalog("o", SPACE), SPACE.add_classes("late")
+    with pytest.raises(HashfedError, match="No revision"):
+        catalog.put("text", 11, ["a"], CODES[:1])
+    with pytest.raises(HashfedError, match="not a revision"):
+        catalog.set_space(CodeSpace.build(11, 64))
+    catalog.set_space(later)
+    catalog.put("text", 11, ["a"], CODES[:1])
+    with pytest.raises(HashfedError, match="before the code space was revised"):
+        catalog.search(make_request(SPACE, CODES[:1])[0])
+
+
+def test_the_tie_hash_never_changes():
+    assert tie_hash("photos", "image", "1") == 0xBF23BCD5A071B931
+
+
+def test_ids_with_the_same_hash_stay_apart():
+    with patch.object(shelf, "tie_hashes", lambda owner, modality, ids: np.zeros(len(ids), np.uint64)):
+        index = Index(SPACE)
+        index.add(list("abca"), CODES[:4])
+        assert (index.remove(["b", "z"]), len(index)) == (1, 2)
+        assert index.search(CODES[3])[0].ids == ["a", "c"]
+
+
+def test_a_page_among_equal_codes_reads_only_its_own_items():
+    catalog, ids = Catalog("o", SPACE), list(map(str, range(30_000)))
+    catalog.put("text", 10, ids, codes_of([3, 4]).repeat(15_000, axis=0))
+    ties = sorted(tie_hash("o", "text", id) for id in ids[:15_000])
+    request = make_request(SPACE, codes_of([3]), k=5, after=[(64, ties[9_000])])[0]
+    with patch.object(blocks, "spans", wraps=blocks.spans) as spans:
+        assert [match.tie for match in catalog.search(request)[0]] == ties[9_001:9_006]
+    assert spans.call_args.args[1].sum() <= 10
+
+
+def test_a_search_sees_each_change_whole():
+    index = Index(SPACE)
+    index.add(range(5000), CODES[:5000])
+
+    def write():
+        for turn in range(60):
+            index.add(range(100), CODES[:100], {"turn": [turn] * 100})
+            assert len(index.search(CODES[0], 200, where={"turn": turn})[0]) == 100
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            assert sorted(index.search(CODES[0], 6000)[0].ids) == list(range(5000))
+        writing.result()
+
+
+def test_an_item_takes_at_most_40_bytes_besides_its_id():
+    ids = list(map(str, range(len(CODES))))
+    tracemalloc.start()
+    index = Index(SPACE)
+    index.add(ids, CODES)
+    index.search(CODES[0])
+    traced = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    # The pointer to each id is traced, and faiss's copy of each code is not; both are 8 bytes.
+    assert traced / len(index) <= 40
