@@ -133,5 +133,7 @@ def _valid_keys(schema: Mapping[str, Any], path: tuple[int | str, ...]) -> list[
             node.get("properties", {}).get(step) or node.get("items") or node.get("additionalProperties")
             for node in nodes
         ]
-        nodes = [member for child in children if _keys(child) for member in members(child)] or nodes
+        nodes = [
+            member for child in children if isinstance(child, dict) for member in members(child)
+        ] or nodes
     return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

@@ -8,6 +8,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashfed.config.blocks import Block, Source, view_key
 from hashfed.data.assembly.alignment import align
@@ -26,7 +27,7 @@ from hashfed.data.rows import Extractors, Index, Rows, Spec
 from hashfed.errors import HashfedError
 from hashfed.space.labels import ClassList
 
-__all__ = ["Extractors", "Rows", "block_digest", "load_block", "read_classes"]
+__all__ = ["Extractors", "Rows", "block_digest", "load_block", "load_labels", "read_classes"]
 
 
 def load_block(
@@ -49,8 +50,8 @@ def load_block(
         parts = _open(block, selection, base, specs)
         notes = [note for part in parts.values() if part.table for note in part.table.notes]
         known = {key: spec for key, spec in specs.items() if spec and spec["kind"] == "features"}
-        for key, spec in known.items():
-            parts[key].widths = frozenset({spec["width"], spec["offered"]})
+        for key, trained in known.items():
+            parts[key].widths = frozenset({trained["width"], trained["offered"]})
         if classes is not None and "labels" in parts:
             parts["labels"].widths = frozenset({1, len(classes)})
         count = align(
@@ -78,6 +79,7 @@ def load_block(
             titles=texts("titles") if block.titles else None,
             links=texts("links") if block.links else None,
             previews=paths_of(parts["previews"], texts("previews")) if block.previews else None,
+            numbers=rows,
             numbered=not (block.ids or next(iter(parts.values())).lists_files),
             notes=notes,
         )
@@ -187,6 +189,16 @@ def _usable(rows: Rows) -> Rows:
         rows.notes.append(f"{unlabelled:,} of {len(rows):,} rows have no label.")
     rows.notes[:] = dict.fromkeys(rows.notes)
     return rows
+
+
+def load_labels(
+    source: Source, base: Path, classes: ClassList, first_class: int | None, origin: str
+) -> NDArray[np.bool_]:
+    """The labels (n, c) of a source on its own."""
+    with located(origin):
+        part = open_parts({"": source}, base, frozenset())[""]
+        part.key, part.widths = "labels", frozenset({1, len(classes)})
+        return read_labels(part, np.arange(align([part], [], usual={})), classes, first_class)
 
 
 def block_digest(block: Block, base: Path) -> str:

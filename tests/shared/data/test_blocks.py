@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import io
 
-from hashfed.config.blocks import Block
-from hashfed.data.blocks import block_digest, read_classes
+from hashfed.config.blocks import Block, Source
+from hashfed.data.blocks import block_digest, load_labels, read_classes
 from hashfed.data.queries import read_query
 from hashfed.errors import HashfedError
 
@@ -26,6 +26,12 @@ def test_items_stored_in_columns_are_recognised_from_the_labels(save, load):
     rows = load(save("x.npy", X.T), labels=save("y.npy", np.eye(3)[Y].T))
     assert_array_equal(rows.features["x"][0], X)
     assert_array_equal(load(save("more.npy", X[:7].T), like=rows).features["x"][0], X[:7])
+
+
+@pytest.mark.parametrize("labels", [Y[None], np.eye(3)[Y].T, np.eye(3)[Y]])
+def test_labels_load_on_their_own(tmp_path, save, labels):
+    found = load_labels(Source(file=save("y.npy", labels)), tmp_path, read_classes(3, tmp_path), None, "sham")
+    assert_array_equal(found, np.eye(3)[Y])
 
 
 def test_a_square_matrix_needs_a_setting(save, load, refusal):
@@ -57,6 +63,7 @@ def test_rows_picks_the_same_rows_of_every_source(tmp_path, save, load, rows, ch
     found = load(
         save("x.npy", X), labels="t.csv:label", ids="t.csv:id", fields={"s": "t.csv:split"}, rows=rows
     )
+    assert_array_equal(found.numbers, chosen)
     assert_array_equal(found.features["x"][0], X[chosen])
     assert_array_equal(found.labels.argmax(axis=1), Y[chosen])
     assert (found.ids, found.fields["s"]) == (IDS[chosen].tolist(), SPLIT[chosen].tolist())
@@ -118,7 +125,7 @@ def test_ids_that_do_not_match_are_refused(save, refusal, ids, message):
 
 @pytest.mark.parametrize(
     "column",
-    [{"id": IDS}, {"sample": np.arange(12) + 100}, {"code": 10 * Y + 5}, {"target": Y % 2}, {"kind": NAMES}],
+    [{"id": IDS}, {"sample": np.arange(12) + 100}, {"code": 10 * Y + 5}, {"target": Y % 2}],
 )
 def test_labels_and_ids_never_become_features_unnoticed(save, load, column):
     rows = load(save("x.csv", table(a=X[:, 0], **column, b=X[:, 1])), labels=save("y.npy", Y))

@@ -60,7 +60,9 @@ def test_wavelengths_are_a_header(save, load):
 @pytest.mark.parametrize(
     ("text", "setting", "first"),
     [
-        ("0,1\n1,0\n0,1\n1,0\n", {"header": False}, [0, 1]),
+        ("0,1\n1,1\n0,0\n1,0\n", {"header": False}, [0, 1]),
+        ("1990,1995,2003\n.5,1,2\n.25,3,1\n7,.5,1\n", {"header": True}, [0.5, 1, 2]),
+        ("weight\n1,5\n2,25\n", {"separator": "none"}, [1.5]),
         ("a;b\n1,234;5\n2,345;6\n", {"decimal": ","}, [1.234, 5]),
         ("a;b\n1.234;5\n2.345;6\n", {"decimal": ","}, [1234, 5]),
         ("größe,b\n1,2\n".encode("cp1252"), {"encoding": "cp1252"}, [1, 2]),
@@ -99,7 +101,9 @@ def test_a_bad_cell_is_named(save, refusal, old, new, message):
         "label\n['cat']\n\"['dog', 'bird']\"\n[]\n['dog']\n",
         "a.jpg 1 0 0\nb.jpg 0 1 1\nc.jpg 0 0 0\nd.jpg 0 1 0\n",
         "1,-1,-1\n-1,1,1\n-1,-1,-1\n-1,1,-1\n",
-        "1.0e+00 0.0e+00 0.0e+00\n0.0e+00 1.0e+00 1.0e+00\n0.0e+00 0.0e+00 0.0e+00\n0.0e+00 1.0e+00 0.0e+00\n",
+        "1 0 0\n0 1 1\n0 0 0\n0 1 0\n".replace("0", "0.00e+00").replace("1", "1.00e+00"),
+        "0,1,2\n1,0,0\n0,1,1\n0,0,0\n0,1,0\n",
+        ",0\n0,cat\n1,dog;bird\n2,\n3,dog\n",
         "image\tDog\tbird\tcat\r\na\t0\t0\t1\r\nb\t1\t1\t0\r\nc\t0\t0\t0\r\nd\t1\t0\t0\r\n",
         "id,bird,cat,dog\n11,,x,\n12,x,,x\n13,,,\n14,,,x\n",
     ],
@@ -115,6 +119,12 @@ def test_empty_rows_in_different_places_are_never_guessed(save, load, refusal):
     assert "empty_rows: keep" in refusal(views)
     a, b = load([{"file": view, "empty_rows": "keep"} for view in views]).features["x"]
     assert_array_equal([a[:, 0], b[:, 0]], [[1, np.nan, 5, 7], [1, 3, np.nan, 7]])
+
+
+def test_a_quotation_mark_between_tabs_never_swallows_rows(save, load, refusal):
+    text = 'n\ttitle\n1\t"Hello" there\n2\tmore\n'
+    assert load(save("t.tsv", text) + ":n", titles="t.tsv:title").titles == ['"Hello" there', "more"]
+    assert "quotation mark" in refusal(save("t.tsv", text.replace('o"', "o")) + ":n")
 
 
 def test_a_column_of_lists_is_numbers_and_not_text(save, load):

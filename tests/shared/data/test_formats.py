@@ -12,7 +12,7 @@ from pyarrow import parquet
 from safetensors.numpy import save_file
 from scipy import io, sparse
 
-X = np.arange(20.0).reshape(5, 4) ** 2
+X = np.arange(15.0).reshape(5, 3) ** 2
 NAMES = ["cat", "dog", "bird", "dog", "cat"]
 CLASSES = [0, 1, 2, 1, 0]
 

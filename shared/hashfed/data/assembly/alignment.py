@@ -45,6 +45,8 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
         ]
     for part, (lead, index) in joins.items():
         part.index = np.append(index, -1)[lead.index]
+        if (np.diff(index[index >= 0]) < 0).any():
+            notes.append(f"{part} was put in the order of {lead.source.file}, by id.")
         if absent := int((part.index < 0).sum()):
             notes.append(f"{part} lacks {absent:,} of the {count:,} ids in {lead.source.file}.")
         if unused := part.content.shape[0] - len(set(index.tolist()) - {-1}):

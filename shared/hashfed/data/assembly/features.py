@@ -1,6 +1,6 @@
 """One view's matrix of numbers, without the columns that hold labels or ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,9 +74,8 @@ def read_features(
             f"{spec['width']:,}. Give the same features, or pick them with `columns` or `exclude`."
         )
     _check_values(matrix, part, kept, part.index[rows])
-    numbers = None if spec or part.asked else _whole_numbers(part, kept[0])
-    if numbers is not None and len(np.unique(numbers)) == len(numbers):
-        notes.append(f"{part}: column {_name(part, kept[0])} is a feature. If it holds ids, `exclude` it.")
+    if spec is None:
+        notes += _suspicions(part, [at for at in kept if at not in part.singled_out], context)
     names = [part.names[at] for at in kept] if part.names else []
     return matrix, spec or {
         **plain_spec(int(matrix.shape[1])),
@@ -153,6 +152,20 @@ def _telltale(part: Part, at: int, context: Context) -> str | None:
         if agrees and len(set(meaning.values())) == len(meaning) >= (2 if part.table else 3):
             return "it repeats the labels"
     return None
+
+
+def _suspicions(part: Part, kept: list[int], context: Context) -> Iterator[str]:
+    """Notes on columns that may hold ids or labels, but could as well be honest features."""
+    labels = np.array(context.labels or [])
+    for at in kept if part.table else kept[:1]:
+        if (numbers := _whole_numbers(part, at)) is None:
+            continue
+        if at == 0 and len(np.unique(numbers)) == len(numbers):
+            yield f"{part}: column {_name(part, at)} is a feature. If it holds ids, `exclude` it."
+        elif (
+            len(labels) and (marked := numbers == 1).any() and ((labels == labels[marked][0]) == marked).all()
+        ):
+            yield f"{part}: column {_name(part, at)} marks one class. If it is a label, `exclude` it."
 
 
 def _as_in_training(part: Part, offered: list[int], kept: list[int], spec: Spec) -> list[int]:

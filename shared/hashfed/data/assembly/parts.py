@@ -35,7 +35,8 @@ class Part:
     key: str
     source: Source
     path: Path
-    content: Table | Matrix
+    content: Any
+    """A table or a matrix."""
     entries: Mapping[str, Entry] = field(default_factory=dict)
     widths: frozenset[int] = frozenset()
     """The numbers of columns that are expected of it, where any are."""

@@ -36,7 +36,7 @@ class Selection:
         negated = text.startswith("not ")
         text = text.removeprefix("not ").strip()
         if not (found := _CONDITION.fullmatch(text)):
-            if re.fullmatch(r"[-\d\s.,]+", text):
+            if re.fullmatch(r"[-\d\s.,:]*", text) and not _RANGE.fullmatch(text):
                 raise HashfedError(
                     f"rows: {text!r} is unclear. Write 0:100 for rows 0 to 99, or a list as [0, 5]."
                 )

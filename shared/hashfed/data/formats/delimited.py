@@ -100,7 +100,8 @@ def _body(records: Iterable[Record], layout: Layout, path: Path) -> Iterator[Rec
                 raise HashfedError(
                     f"{path}, line {line} has {len(cells)} cells where the table has {layout.width}. The "
                     f"file may be truncated, or a cell may hold the separator ({layout.separator!r}) without "
-                    "quotes. Correct the line, or set this source's `separator` or `skip`."
+                    "quotes. Correct the line, or set this source's `separator` (`none` for one column) or "
+                    "`skip`."
                 )
             else:
                 yield line, cells[: layout.width]

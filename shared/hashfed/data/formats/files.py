@@ -36,8 +36,12 @@ def is_array_file(name: str) -> bool:
 
 
 def locate(file: str, base: Path) -> Path:
-    path = base / Path(file).expanduser()
-    if not path.exists():
+    try:
+        path = base / Path(file).expanduser()
+        exists = path.exists()
+    except (OSError, RuntimeError) as error:
+        raise HashfedError(f"cannot look for {file:.200}: {error!s:.100}. Check the path.") from error
+    if not exists:
         nearby = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise HashfedError(
             f"{path} does not exist.{did_you_mean(path.name, nearby)} Paths are relative to {base.resolve()}."

@@ -14,6 +14,8 @@ from hashfed.errors import HashfedError
 
 # In order of preference: where two fit equally well, the commas are decimal marks or punctuation.
 _SEPARATORS = ("\t", ";", "|", ",", "space")
+# Programs write cells such as `"Hello" she said` into tab-separated text as they are.
+_UNESCAPED = re.compile(r'(?<![^\t])"(?:[^"\t]|"")*+"[^"\t\n][^\t\n]*')
 _TITLE_ROWS = 12
 _TEXT_HEADINGS = ("text", "caption", "title", "image", "audio", "split", "url", "link", "y")
 
@@ -41,8 +43,8 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator
             else:
                 yield number, [line] if line else []
         return
-    # Programs write quotation marks into tab-separated text without escaping them.
-    strict = strict and separator != "\t"
+    if separator == "\t":
+        lines = (_UNESCAPED.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for cells in reader:
         yield reader.line_num, list(map(str.strip, cells))
@@ -75,6 +77,17 @@ def find_layout(head: Sequence[str], source: Source, wanted: frozenset[str], ori
     if header:
         units = [records[top + 1]] if len(body) > 2 and _is_units(body[0], body[1]) else []
         return Layout(separator, first, len(first), records[:top] + units, units[0][0] if units else line)
+    if (
+        top
+        and separator == ","
+        and width / 2 <= len(records[top - 1][1]) < width
+        and all(map(str.isdecimal, first[1::2]))
+    ):
+        raise HashfedError(
+            f"{origin}: line {records[top - 1][0]} has fewer cells than the rows below. If it is a title, "
+            f"set `skip: {line - 1}`. If the commas mark decimals, save the file with semicolons, or for one "
+            "column set `separator: none`."
+        )
     return Layout(separator, [], width, records[:top], records[top - 1][0] if top else source.skip or 0)
 
 
@@ -101,7 +114,11 @@ def _separator(head: Sequence[str], skip: int | None, wanted: frozenset[str]) ->
         below_title = records[_title_rows(records, width, wanted) :]
         regular = sum(len(cells) == width for _, cells in below_title) / len(below_title)
         fit = (min(shown, len(wanted)), len(alike) / len(records))
-        if (shown or regular >= 0.8) and fit > best_fit:
+        # Lines of words between semicolons, not all equally many, are lists of labels.
+        is_lists = (
+            separator == ";" and regular < 1 and all(is_word(cell) for cells in alike for cell in cells)
+        )
+        if (shown or (regular >= 0.8 and not is_lists)) and fit > best_fit:
             best, best_fit = separator, fit
     lines = [fold(cells[0]) for _, cells in _records(head, "none", skip)]
     is_one_column = wanted.intersection(lines[:_TITLE_ROWS]) or (lines and names_a_label(lines[0]))
@@ -144,7 +161,9 @@ def _is_title(cells: list[str], below: Sequence[list[str]], width: int) -> bool:
 def _is_units(row: list[str], below: list[str]) -> bool:
     """Whether a row under the header has only words, such as `cm`, where the next has numbers."""
     above_numbers = [cell for cell, under in zip(row, below, strict=False) if cell and is_number(under)]
-    return len(above_numbers) > 1 and all(map(is_word, above_numbers))
+    return len(above_numbers) > 1 and all(
+        is_word(cell) or (cell == "-" and not row[0]) for cell in above_numbers
+    )
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
@@ -157,12 +176,12 @@ def _counts_up(cells: Sequence[str]) -> bool:
     return len(steps) == 1 and (min(steps) > 0 if len(numbers) > 3 else steps == {1} and int(numbers[0]) < 2)
 
 
-def _rises(cells: Sequence[str]) -> bool:
+def _rises(cells: Sequence[str], fewest: int) -> bool:
     try:
         numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
     except ValueError:
         return False
-    return len(numbers) > 7 and all(a < b for a, b in pairwise(numbers[:-1]))
+    return len(numbers) >= fewest and all(a < b for a, b in pairwise(numbers[:-1]))
 
 
 def _is_header(first: list[str], body: Sequence[list[str]], wanted: frozenset[str]) -> bool | None:
@@ -179,13 +198,26 @@ def _is_header(first: list[str], body: Sequence[list[str]], wanted: frozenset[st
     known = any(names_an_id(c) or names_a_label(c) or fold(c) in _TEXT_HEADINGS for c in first if c)
     if tops and (all(map(is_word, tops)) or (known and not recurs)):
         return True
-    if _counts_up(first) and not any(map(_counts_up, body)):
+    # pandas heads a column that has no name with 0, and its index with nothing.
+    if (
+        first in (["0"], ["", "0"])
+        and body
+        and all(is_word(row[-1]) or (row[0] and not first[0]) for row in body)
+    ):
+        return True
+    if _counts_up(first) and not any(_counts_up(row) and row[-1] == first[-1] for row in body):
         values = {cell for at in numeric for cell in columns[at]}
         looks_like_the_rest = all(first[at] in columns[at] for at in numeric) and all(
             map(str.isdecimal, values)
         )
         return True if len(tops) > 7 or (body and not looks_like_the_rest) else None
-    if any(map(is_word, tops)) or (_rises(first) and not any(map(_rises, body))):
+    are_years = (
+        len(body) > 2
+        and all(map(str.isdecimal, tops))
+        and _rises(tops, 3)
+        and not any(all(map(str.isdecimal, filter(is_number, row))) for row in body)
+    )
+    if any(map(is_word, tops)) or are_years or (_rises(first, 8) and not any(_rises(row, 8) for row in body)):
         return None
     if tops or recurs or not any(map(is_word, first)):
         return False

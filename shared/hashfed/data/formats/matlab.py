@@ -89,7 +89,7 @@ def _version_73(path: Path) -> Iterator[tuple[str, Entry]]:
         kind = np.bytes_(node.attrs.get("MATLAB_class", b"cell")).decode()
         if "MATLAB_sparse" in node.attrs:
             data, rows, starts = (
-                read_dataset(node[k], name) if k in node else [] for k in ("data", "ir", "jc")
+                read_dataset(node[k], name) if k in node else np.empty(0, int) for k in ("data", "ir", "jc")
             )
             shape = (int(node.attrs["MATLAB_sparse"]), len(starts) - 1)
             yield key, Entry.of(checked_sparse(sparse.csc_array((data, rows, starts), shape), name))
