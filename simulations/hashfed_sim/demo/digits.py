@@ -1,5 +1,6 @@
 """The demo's data: scikit-learn's handwritten digits, dealt to three owners who describe them differently."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,7 @@ def write_digits(folder: Path) -> None:
     for (owner, modality, describe, codes), rows in zip(
         _OWNERS, split_rows(labels, len(_OWNERS)), strict=True
     ):
-        (folder / owner / "pictures").mkdir(parents=True)
+        (folder / owner / "pictures").mkdir(parents=True, exist_ok=True)
         np.save(folder / owner / f"{modality}.npy", describe(digits.images[rows]).astype(np.float32))
         table, held_out = Table("", ["id", "digit", "split", "picture"]), rows[split_rows(labels[rows], 4)[0]]
         for row in rows.tolist():
@@ -83,3 +84,7 @@ def write_digits(folder: Path) -> None:
         (folder / owner / "rows.csv").write_bytes(table.csv().encode())
         text += _OWNER.format(owner=owner, modality=modality, codes=codes)
     (folder / FILE).write_text(text)
+
+
+if __name__ == "__main__":
+    write_digits(Path(sys.argv[1]))
