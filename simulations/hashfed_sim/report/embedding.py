@@ -13,7 +13,7 @@ from hashfed_sim.simulation.outcome import Outcome
 _POINTS = 600
 _MOST_CLASSES = 10
 _LEAST_POINTS = 10
-_ITERATIONS = 400
+_ITERATIONS = 600
 
 
 class Embedding(NamedTuple):

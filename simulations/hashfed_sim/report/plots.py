@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
@@ -24,7 +25,7 @@ _MOST_IN_MATRIX = 300
 _MOST_SWEPT_DIRECTIONS = 6
 _WEAKEST = 12
 _COLOURS = [colormaps["tab10"](number) for number in range(10)]
-_BLUE, _GREY = _COLOURS[0], "#777777"
+_BLUE = _COLOURS[0]
 
 
 def _short(name: str) -> str:
@@ -36,11 +37,12 @@ def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     return {name: {"linestyle": line, "color": c} for name, (line, c) in zip(names, looks, strict=False)}
 
 
-def _legend(figure: Figure, axes: Sequence[Axes], title: str) -> None:
-    found = {line.get_label(): line for one in axes for line in one.get_lines() if line.get_gid()}
-    labels = [_short(str(line.get_gid())) for line in found.values()]
-    columns = -(-len(labels) // 14)
-    figure.legend(list(found.values()), labels, title=title, loc="outside right upper", ncols=columns)
+def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str) -> None:
+    named = dict(islice(styles.items(), _MOST_NAMED))
+    lines = [Line2D([], [], **style) for style in named.values()]
+    title += "" if len(named) == len(styles) else f" (the first {len(named)})"
+    columns = -(-len(named) // 12)
+    figure.legend(lines, list(map(_short, named)), title=title, loc="outside right upper", ncols=columns)
 
 
 def _grid(axes: Axes, values: NDArray[Any], rows: Sequence[str], columns: Sequence[str], top: float) -> Any:
@@ -84,8 +86,10 @@ def precision_recall(figure: Figure, outcome: Outcome) -> None:
         axes.set_ylabel("Precision")
     for d, e in scored:
         name = d.item_modality
-        panels[d.query_modality].plot(e.recall, e.precision, label=name, gid=name, **styles[name])
-    _legend(figure, figure.axes, "Items")
+        # Items that are coded from the same labels give the same curve, so one must show through the other.
+        own = {"linestyle": "--", "zorder": 3} if name == d.query_modality else {}
+        panels[d.query_modality].plot(e.recall, e.precision, **styles[name] | own)
+    _legend(figure, styles, "Items")
 
 
 def convergence(figure: Figure, outcome: Outcome) -> None:
@@ -94,11 +98,11 @@ def convergence(figure: Figure, outcome: Outcome) -> None:
     for owner in outcome.owners:
         losses = owner.report.losses
         look = styles[owner.name] | {"marker": "." if len(losses) < 12 else ""}
-        axes.plot(range(1, len(losses) + 1), losses, label=owner.name, gid=owner.name, **look)
+        axes.plot(range(1, len(losses) + 1), losses, **look)
     axes.set(xlabel="Epoch", ylabel="Training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
-    _legend(figure, [axes], "Owner")
+    _legend(figure, styles, "Owner")
 
 
 def code_map(figure: Figure, embedding: Embedding) -> None:
@@ -157,11 +161,13 @@ def weakest_classes(figure: Figure, outcome: Outcome) -> None:
     figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(scores))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(scores)), list(scores.values()), color=_BLUE), fmt="%.3f", padding=3)
-    axes.axvline(outcome.mean_map or 0, color=_GREY, linestyle=":", zorder=0, label="All classes")
     axes.set_yticks(range(len(scores)), map(_short, scores))
-    axes.set(xlim=(0, 1.08), xlabel="MAP of the class's queries")
+    axes.set(
+        xlim=(0, 1.08),
+        xlabel=f"MAP of the class's queries; over all queries it is {outcome.mean_map:.3f}",
+        ylabel="Class",
+    )
     axes.invert_yaxis()
-    figure.legend(loc="outside right upper")
 
 
 def costs(figure: Figure, outcome: Outcome) -> None:

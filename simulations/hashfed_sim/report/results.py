@@ -98,7 +98,7 @@ class Results:
         if self.is_sweep:
             return self.sweep().text()
         outcome = self.runs[0].outcome
-        about = [table(outcome) for table in (tables.owners, tables.views, tables.alpha)]
+        about = [table(outcome) for table in (tables.owners, tables.cohorts, tables.views, tables.alpha)]
         return render([*(table for table in about if table.rows), tables.quality(outcome, self.k)], False)
 
     def json(self) -> str:

@@ -99,6 +99,19 @@ def alpha(outcome: Outcome) -> Table:
     return table
 
 
+def cohorts(outcome: Outcome) -> Table:
+    table = Table(
+        "Cohorts",
+        ["Owner", "Cohort", "Its classes", "Own classes", "Validation", "Validation alone"],
+        note="Both scores are on the owner's own validation rows, and so on its own classes.",
+    )
+    for owner in outcome.owners:
+        if facts := owner.report.cohort:
+            counts = facts["classes"], facts["own_classes"]
+            table.add(owner.name, facts["name"], *counts, owner.report.score, facts["own_score"])
+    return table
+
+
 def class_scores(outcome: Outcome) -> dict[str, float]:
     """The MAP of each class's queries over the headline's directions, weakest first."""
     found: dict[str, list[float]] = {}
@@ -145,6 +158,7 @@ def all_tables(outcome: Outcome, k: int) -> dict[str, Table]:
         "sent": sent(outcome),
         "views": views(outcome),
         "alpha": alpha(outcome),
+        "cohorts": cohorts(outcome),
         "classes": by_class(outcome),
         "precision-recall": curves(outcome),
         "convergence": losses(outcome),

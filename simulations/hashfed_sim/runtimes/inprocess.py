@@ -1,5 +1,6 @@
 """A federation in this process: the same ServerApp, ClientApp and broker, with no network between them."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,10 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from hashfed.data.assembly.parts import located
+from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
 from hashfed.trust import certificates
 from hashfed_client import identity
+from hashfed_client.cohort.files import CohortFiles
+from hashfed_client.cohort.supervision import run_job_here
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.link.attachment import Attachment
 from hashfed_client.link.broker import BrokerLink
@@ -22,12 +26,13 @@ from hashfed_server.flower.app import coordinate
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.settings import Settings
 from hashfed_sim.local import COORDINATOR, write_owner
+from hashfed_sim.runtimes.cohorts import train_cohorts
 from hashfed_sim.runtimes.grid import DirectGrid
 from hashfed_sim.runtimes.owners import Links, announce, share_cache
 from hashfed_sim.runtimes.stub import DirectStub, event_loop
 from hashfed_sim.simulation.plan import Plan
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 
 
 def _admit(coordinator: CoordinatorFolder, folder: OwnerFolder, name: str, space: CodeSpace) -> None:
@@ -55,12 +60,32 @@ def _admit(coordinator: CoordinatorFolder, folder: OwnerFolder, name: str, space
     ).save(folder.state)
 
 
-def _wait(condition: Callable[[], object], workers: list[Future[None]]) -> None:
+def _wait(condition: Callable[[], object], workers: list[Future[None]], folders: list[OwnerFolder]) -> None:
     while not condition():
+        _advance_cohorts(folders)
         for worker in workers:
             if worker.done():
                 worker.result()
         time.sleep(_POLL_SECONDS)
+
+
+def _train(name: str, folder: OwnerFolder) -> None:
+    # It would repeat the notes on the data that planning has shown.
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        with located(f"{name} could not train", ". "):
+            train(folder)
+    finally:
+        log.setLevel(level)
+
+
+def _advance_cohorts(folders: list[OwnerFolder]) -> None:
+    """The work that `owner run` gives to a child process."""
+    for folder in folders:
+        store = CohortFiles(folder.state)
+        if (attempt := store.current()) and attempt.offers and not store.of(attempt).outcome():
+            run_job_here(folder, attempt, 0)
 
 
 @contextmanager
@@ -82,11 +107,12 @@ def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
         stack.callback(stop.set)
         workers = [pool.submit(coordinate, DirectGrid(list(folders.values())), coordinator, stop)]
         workers += [pool.submit(work) for one in attachments for work in (one.listen, one.keep_current)]
-        wait = partial(_wait, workers=workers)
+        wait = partial(_wait, workers=workers, folders=list(folders.values()))
         for name, folder in folders.items():
             wait(folder.received_space)
-            with located(f"{name} could not train", ". "):
-                train(folder)
+            _train(name, folder)
             announce(name, folder)
+
+        train_cohorts(plan, coordinator, links, wait)
         wait(lambda: all(attachment.is_current() for attachment in attachments))
         yield links

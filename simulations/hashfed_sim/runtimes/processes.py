@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ from joblib import cpu_count
 from hashfed.runtime.logs import log
 from hashfed_client.link.broker import BrokerLink
 from hashfed_sim.local import LocalFederation
+from hashfed_sim.runtimes.cohorts import train_cohorts
 from hashfed_sim.runtimes.owners import Links, announce, share_cache
 from hashfed_sim.runtimes.threads import thread_count, thread_variables
 from hashfed_sim.simulation.plan import Member, Plan
@@ -63,4 +65,6 @@ def run_in_processes(plan: Plan, root: Path) -> Iterator[Links]:
         federation.serve()
         federation.bring_in(plan.members)
         with federation.links() as links:
+            wait = partial(federation.wait, what="a cohort", seconds=math.inf)
+            train_cohorts(plan, federation.coordinator, links, wait)
             yield links

@@ -3,22 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from hashfed.cohort.messages import disagreement
 from hashfed.config.blocks import Block
+from hashfed.config.cohort import MOST_MEMBERS
 from hashfed.config.federation import FederationConfig, SimulatedOwner
+from hashfed.config.loading import Section
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.assembly.parts import located
 from hashfed.data.blocks import load_block, read_classes
 from hashfed.data.rows import Rows
+from hashfed.errors import HashfedError
 from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import ClassList, Labels
+from hashfed_client.cohort.vetting import terms_of
 from hashfed_client.training.coding import check_items
 from hashfed_client.training.encoders import encoder_for
 from hashfed_sim.splits import split_rows
+
+S = TypeVar("S", bound=Section)
 
 _BLOCKS = ("train", "items", "queries")
 
@@ -32,8 +39,9 @@ class Member:
     queries: Rows | None
 
     def settings(self) -> dict[str, Any]:
-        """Its `owner.yaml`. A policy would hide items, and a simulation ranks them all."""
-        return self.config.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
+        """Its `owner.yaml`. A policy would hide items, and its partners here have other keys than live."""
+        left_out: dict[str, Any] = {"policy": True, "cohort": {"partners"}}
+        return self.config.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,31 @@ class Plan:
     members: list[Member]
     cache: Path
     """Holds the features of raw media, for all owners."""
+
+    @property
+    def cohorts(self) -> dict[str, list[Member]]:
+        found: dict[str, list[Member]] = {}
+        for member in self.members:
+            if member.config.cohort:
+                found.setdefault(member.config.cohort.name, []).append(member)
+        return found
+
+
+def _check_cohort(members: list[Member], space: CodeSpace) -> None:
+    joined = [(member, member.config.cohort) for member in members if member.config.cohort]
+    least = max(cohort.min_members for _, cohort in joined)
+    if not least <= len(members) <= MOST_MEMBERS:
+        raise HashfedError(
+            f"it has {len(members)} members, and needs {least} to {MOST_MEMBERS}. "
+            "Set the same `cohort` for that many owners, or make them with `split`."
+        )
+    terms = {m.name: terms_of(c, space.fingerprint, m.train.widths, m.train.extractors) for m, c in joined}
+    if difference := disagreement(terms):
+        raise HashfedError(f"{difference} Make them alike, or give them different cohorts.")
+
+
+def _seeded(section: S, seed: int) -> S:
+    return section if "seed" in section.model_fields_set else section.model_copy(update={"seed": seed})
 
 
 def labels_of(rows: Rows, classes: int) -> Labels:
@@ -73,13 +106,16 @@ class Planner:
             for number, (member, *_) in enumerate(entries):
                 with located(f"owners[{number}]"):
                     encoder_for(member.config, Path(member.config.base), space)
-        return Plan(config, space, members, self._cache)
+            plan = Plan(config, space, members, self._cache)
+            for name, joined in plan.cohorts.items():
+                with located(f"cohort {name}"):
+                    _check_cohort(joined, space)
+        return plan
 
     def _placed(self, owner: SimulatedOwner, config: FederationConfig) -> SimulatedOwner:
-        seed = owner.seed if "seed" in owner.model_fields_set else config.seed
-        return owner.model_copy(
-            update={"seed": seed, "base": str((self._file.parent / owner.base).resolve())}
-        )
+        base, cohort = (self._file.parent / owner.base).resolve(), owner.cohort
+        placed = {"base": str(base), "cohort": cohort and _seeded(cohort, config.seed)}
+        return _seeded(owner, config.seed).model_copy(update=placed)
 
     def _members(self, owner: SimulatedOwner, classes: ClassList, origin: str, seed: int) -> Iterator[Member]:
         whole = self._blocks(owner, classes, origin)
@@ -115,8 +151,8 @@ class Planner:
                         extractors=blocks["train"].extractors if blocks else None,
                         cache=self._cache,
                     )
-                    for note in blocks[key].notes:
-                        log.info("%s, %s: %s", owner.name, key, note)
+            for note in dict.fromkeys(note for rows in blocks.values() for note in rows.notes):
+                log.info("%s: %s", owner.name, note)
             with located(origin):
                 check_items(blocks.get("items", blocks["train"]))
             self._read[known] = blocks

@@ -11,7 +11,8 @@ from hashfed.config.loading import parse, read_yaml
 from hashfed.errors import HashfedError, did_you_mean
 
 _MOST_RUNS = 1_000
-_BLOCKS = ("items", "queries", "split")
+_BLOCKS = ("items", "queries", "split", "cohort")
+"""A key within one of these changes only for the owners that have it, if any do."""
 
 
 class Variant(NamedTuple):
@@ -65,7 +66,7 @@ def _changed(document: dict[str, Any], key: str, value: str) -> dict[str, Any]:
             raise HashfedError(f"--set {key}: write owners.NAME.KEY, with one of {', '.join(names)}.")
         chosen, path = [name == path[1] for name in names], path[2:]
     elif path[0] in SimulatedOwner.model_fields:
-        chosen = [path[0] not in _BLOCKS or path[0] in owner for owner in owners]
+        chosen = [len(path) == 1 or path[0] not in _BLOCKS or path[0] in owner for owner in owners]
     else:
         keys = [*FederationConfig.model_fields, *SimulatedOwner.model_fields]
         hint = did_you_mean(path[0], keys) or " Use a key of the federation, or of an owner."
@@ -81,7 +82,11 @@ def _with(section: object, path: Sequence[str], value: str) -> dict[str, Any]:
     """A copy, since YAML's anchors let owners share a section. The value `null` removes the key."""
     copy = dict(section) if isinstance(section, dict) else {}
     if len(path) > 1:
-        copy[path[0]] = _with(copy.get(path[0]), path[1:], value)
+        inner = copy.get(path[0])
+        if isinstance(inner, str | int):
+            # A cohort or a source, written in short.
+            inner = {"name" if path[0] == "cohort" else "file": inner}
+        copy[path[0]] = _with(inner, path[1:], value)
     elif value == "null":
         copy.pop(path[0], None)
     else:
