@@ -3,23 +3,28 @@
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from hashfed.errors import HashfedError
 from hashfed.learning.report import TrainingReport
 from hashfed.runtime.children import Child
 from hashfed.runtime.locks import only_instance
-from hashfed.runtime.logs import log
+from hashfed.runtime.logs import Once, log
+from hashfed.trust.invites import Invite
 from hashfed_client.cohort.supervision import Supervisor
 from hashfed_client.flower.node import run_node
 from hashfed_client.folder import OwnerFolder
+from hashfed_client.identity import KEY_FILE
 from hashfed_client.link.attachment import Attachment
 from hashfed_client.link.broker import BrokerLink
+from hashfed_client.link.gateway import UnreachableError, join
 from hashfed_client.training.bar import progress_bar
 from hashfed_client.training.inputs import inputs_digest
 from hashfed_client.training.job import needs_training
 
 _TICK_SECONDS = 0.2
+_RETRY_SECONDS = 1.0
 _PARTING_SECONDS = 1.5
 _FAILURE_NOTICE_SECONDS = 4.0
 _MOST_KILLS = 3
@@ -27,6 +32,17 @@ _MOST_KILLS = 3
 
 class _StoppedError(Exception):
     pass
+
+
+def join_once(folder: OwnerFolder, invite_file: Path) -> None:
+    """Join unless that is done, waiting for the coordinator if need be."""
+    trouble = Once()
+    while not (folder.state / KEY_FILE).exists():
+        try:
+            join(folder, Invite.from_token(invite_file.read_text(errors="replace")))
+        except UnreachableError as error:
+            trouble.warn(f"{error} Still trying.")
+            time.sleep(_RETRY_SECONDS)
 
 
 def run(folder: OwnerFolder, stop: threading.Event | None = None) -> None:

@@ -35,7 +35,7 @@ def serve(folder: CoordinatorFolder, *, with_flower: bool = True) -> None:
             log.info("Renewing the coordinator's certificate.")
 
 
-def _listen(folder: CoordinatorFolder, key: str, port: int) -> socket.socket:
+def listen(folder: CoordinatorFolder, key: str, port: int) -> socket.socket:
     interface = folder.settings.interface
     try:
         family = socket.AF_INET6 if ":" in interface else socket.AF_INET
@@ -64,7 +64,7 @@ class _Supervisor:
     def run(self, certificate: x509.Certificate) -> None:
         """Returns when the certificate is due for renewal."""
         settings = self._folder.settings
-        _listen(self._folder, "broker_port", settings.broker_port).close()
+        listen(self._folder, "broker_port", settings.broker_port).close()
         self._stack.callback(self._stop)
         gateway = self._start_gateway()
         was_ready = False
@@ -96,7 +96,7 @@ class _Supervisor:
         return parts
 
     def _start_gateway(self) -> threading.Thread:
-        listener = self._stack.enter_context(_listen(self._folder, "port", self._folder.settings.port))
+        listener = self._stack.enter_context(listen(self._folder, "port", self._folder.settings.port))
         config = uvicorn.Config(
             Gateway(self._folder, lambda: self._superlink, self._readiness).app,
             ssl_certfile=self._folder.server_certificate_file,

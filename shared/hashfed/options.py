@@ -1,9 +1,12 @@
-"""Command-line options that mean the same on both sides."""
+"""Command-line options and output that mean the same on both sides."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from hashfed.tables import Table, printable
 
 HERE = Path()
 
@@ -15,3 +18,10 @@ JsonLogs = Annotated[
     bool, typer.Option("--json-logs", envvar="HASHFED_JSON_LOGS", help="Log one JSON object a line.")
 ]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, help="Show at most this many of the latest entries.")]
+
+
+def report_checkup(table: Table, as_json: bool) -> None:
+    lines = (printable(f"{result:<7}{check}: {finding}") for check, result, finding in table.rows)
+    typer.echo(json.dumps(table.records(), indent=2) if as_json else "\n".join(lines))
+    if any(result != "ok" for _, result, _ in table.rows):
+        raise typer.Exit(1)

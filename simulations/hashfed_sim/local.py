@@ -55,6 +55,21 @@ class Party(Child):
         self._process.send_signal(how)
 
 
+def wait_for(
+    condition: Callable[[], object], what: str, parties: Mapping[str, Party], seconds: float
+) -> None:
+    """Wait for `condition`. A party that has stopped by itself ends the wait, with its last words."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        for name, party in parties.items():
+            if party.poll() is not None:
+                raise HashfedError(f"{name} stopped. {party.log().rstrip().rpartition('Error: ')[2][-3000:]}")
+        if time.monotonic() > deadline:
+            logs = "".join(f"\n{name}: {party.log()[-500:]}" for name, party in parties.items())
+            raise HashfedError(f"Waited {seconds:.0f} s for {what}. The parties' last words:{logs}")
+        time.sleep(_POLL_SECONDS)
+
+
 class LocalFederation:
     """Each party has a folder and a log under `root`, by its name."""
 
@@ -101,18 +116,7 @@ class LocalFederation:
         self.wait(lambda: all(map(self.is_ready, names)), ", ".join(names), seconds)
 
     def wait(self, condition: Callable[[], object], what: str, seconds: float = 120) -> None:
-        """Wait for `condition`. A party that has stopped by itself ends the wait, with its last words."""
-        deadline = time.monotonic() + seconds
-        while not condition():
-            for name, party in self.parties.items():
-                if party.poll() is not None:
-                    log = party.log().rstrip()
-                    raise HashfedError(f"{name} stopped. {log.rpartition('Error: ')[2][-3000:]}")
-            if time.monotonic() > deadline:
-                raise HashfedError(
-                    f"Waited {seconds:.0f} s for {what}. The parties' logs are in {self.root}."
-                )
-            time.sleep(_POLL_SECONDS)
+        wait_for(condition, what, self.parties, seconds)
 
     def kill(self, name: str) -> None:
         """As a power cut would."""

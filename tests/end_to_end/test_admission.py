@@ -9,13 +9,13 @@ from queue import SimpleQueue
 import grpc
 import httpx
 import pytest
-from federating import CLASSES, hashfed, put_codes, running_here
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.proto import fleet_pb2, message_pb2
 from flwr.proto.node_pb2 import Node
 from flwr.supernode import node_auth_http_interceptor
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
+from federating import CLASSES, hashfed, put_codes, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed.storage import write_atomically
 from hashfed.trust import certificates

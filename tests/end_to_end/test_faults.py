@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 import yaml
-from federating import CLASSES, hashfed, owner_files, put_codes, running_here
 
+from federating import CLASSES, hashfed, owner_files, put_codes, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_client.link.broker import BrokerLink

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from federating import CLASSES, blobs, hashfed, owner_files
 
+from federating import CLASSES, blobs, hashfed, owner_files
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_sim.local import LocalFederation, write_owner

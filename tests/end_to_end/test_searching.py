@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import grpc
 import numpy as np
 import pytest
-from federating import CLASSES, hashfed, put_codes, running_here
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from federating import CLASSES, hashfed, put_codes, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed.search.matches import tie_hash
 from hashfed.space.scoring import integer_queries, integer_scores

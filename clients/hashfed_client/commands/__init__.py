@@ -2,7 +2,7 @@
 
 import typer
 
-from hashfed_client.commands import collection, membership
+from hashfed_client.commands import collection, membership, upkeep
 from hashfed_client.commands.search import search
 from hashfed_client.commands.ui import ui
 
@@ -11,4 +11,5 @@ __all__ = ["app", "search"]
 app = typer.Typer(help="Join a federation, train an encoder and manage your items.")
 app.add_typer(membership.app)
 app.add_typer(collection.app)
+app.add_typer(upkeep.app)
 app.command()(ui)

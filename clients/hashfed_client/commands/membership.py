@@ -37,7 +37,6 @@ def init(
 ) -> None:
     """Write an owner.yaml to start from."""
     from hashfed.data.drafts import draft_owner
-
     from hashfed.storage import write_atomically
     from hashfed.wire.protocol import check_name
     from hashfed_client.folder import CONFIG_FILE
@@ -107,11 +106,19 @@ def join(
 
 
 @app.command()
-def run(json_logs: JsonLogs = False, folder: Folder = HERE) -> None:
+def run(
+    invite_file: Annotated[
+        Path | None, typer.Option(help="A file with an invite to join by, if the owner has not joined yet.")
+    ] = None,
+    json_logs: JsonLogs = False,
+    folder: Folder = HERE,
+) -> None:
     """Receive the code space, train once, and stay searchable until stopped."""
     owner = open_folder(folder, json_logs=json_logs)
     from hashfed_client import running
 
+    if invite_file:
+        running.join_once(owner, invite_file)
     running.run(owner)
 
 

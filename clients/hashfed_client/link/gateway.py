@@ -50,8 +50,8 @@ def explained(error: httpx.HTTPError, where: str) -> HashfedError:
             "Check the address, this machine's clock, and `hosts` in the coordinator's coordinator.yaml."
         )
     return UnreachableError(
-        f"Cannot reach the coordinator at {where}. Check that `hashfed coordinator serve` runs there and that "
-        "the port is open. If it has moved, run `hashfed owner join --address HOST:PORT`."
+        f"Cannot reach the coordinator at {where}. Check that `hashfed coordinator serve` runs there and "
+        "that the port is open. If it has moved, run `hashfed owner join --address HOST:PORT`."
     )
 
 

@@ -109,6 +109,9 @@ class Collection:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    def close(self) -> None:
+        self._database.close()
+
     def head(self) -> Head:
         with self._database.reading() as connection:
             return _read_head(connection)

@@ -2,11 +2,12 @@
 
 import typer
 
-from hashfed_server.commands import classes, cohort, federation
+from hashfed_server.commands import classes, cohort, federation, upkeep
 from hashfed_server.commands.ui import ui
 
 app = typer.Typer(help="Build the code space, admit owners and run the broker.")
 app.add_typer(federation.app)
+app.add_typer(upkeep.app)
 app.add_typer(classes.app, name="classes")
 app.add_typer(cohort.app, name="cohort")
 app.command()(ui)

@@ -24,6 +24,7 @@ AuditKind = Literal[
     "search",
     "preview",
     "refusal",
+    "restore",
     "cohort",
 ]
 

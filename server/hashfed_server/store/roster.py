@@ -136,9 +136,13 @@ class Roster:
             record(connection, "invite", COORDINATOR, name)
         return secret
 
-    def void_invites(self) -> int:
+    def mark_restored(self, certificate_days: float) -> None:
+        """Void open invites, which may have been used since the backup, and allow for renewals since."""
         with self._changing() as connection:
-            return connection.execute(_invites.delete().where(_invites.c.used_by.is_(None))).rowcount
+            connection.execute(_invites.delete().where(_invites.c.used_by.is_(None)))
+            latest = time.time() + certificate_days * 24 * 3600
+            connection.execute(_owners.update().values(expires=sa.func.max(_owners.c.expires, latest)))
+            record(connection, "restore", COORDINATOR, "open invites are void")
 
     def admit(self, secret: str, public_key: bytes, certify: Callable[[str], x509.Certificate]) -> bytes:
         """Spend an invite on a key, and return its certificate."""

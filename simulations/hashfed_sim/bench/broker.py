@@ -109,7 +109,8 @@ def _load(federation: LocalFederation, workload: Workload, quick: bool) -> Table
             "items added",
             "queries audited",
         ],
-        note="The clients, the adding owner and the whole coordinator share the machine. There is no result cache.",
+        note="The clients, the adding owner and the whole coordinator share the machine. There is no result "
+        "cache.",
     )
     audit, asker = federation.coordinator.audit, federation.owners["asker"].identity()
 
@@ -161,7 +162,8 @@ def _holders(federation: LocalFederation, workload: Workload, quick: bool) -> Ta
     table = Table(
         f"One client searching owners that each hold {each:,} codes, k = {_K}",
         ["holding owners", "p50 ms", "p99 ms", "errors"],
-        note=f"The owners share this machine, {_CROWD_SIZE} to a process, so their work adds up instead of overlapping.",
+        note=f"The owners share this machine, {_CROWD_SIZE} to a process, so their work adds up instead of "
+        "overlapping.",
     )
     for number, name in enumerate(names):
         _stock(

@@ -1,0 +1,125 @@
+"""Backing an owner up, restoring it, and checking its health."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.backups import Layout
+from hashfed.runtime.checkups import check_disk, check_private, examine
+from hashfed.runtime.locks import locked
+from hashfed.storage import write_atomically
+from hashfed.tables import Table, moment
+from hashfed.trust.invites import address
+from hashfed_client.folder import CONFIG_FILE, STATE_FOLDER, OwnerFolder
+from hashfed_client.identity import IDENTITY_FILES, KEY_FILE
+from hashfed_client.link.broker import BrokerLink
+from hashfed_client.link.gateway import greet
+
+# A cohort's one-time masking keys are left out: bringing them back could use a mask twice.
+_LAYOUT = Layout(
+    "owner",
+    CONFIG_FILE,
+    STATE_FOLDER,
+    (*IDENTITY_FILES, "space.safetensors", "encoder-*.safetensors", "*.db", "cohort/history.json"),
+)
+# Flower refuses a clock that is five seconds ahead.
+_MOST_SKEW_SECONDS = 4
+
+
+def back_up(folder: OwnerFolder, file: Path) -> None:
+    with locked(folder.edit_lock):
+        _LAYOUT.back_up(folder.path, file)
+
+
+def restore(file: Path, path: Path) -> float:
+    def prepare(draft: Path) -> None:
+        # The broker may have later changes under the numbers that this copy is about to use.
+        collection = OwnerFolder(draft).collection
+        collection.start_edition(held=collection.head().held)
+        collection.close()
+
+    return _LAYOUT.restore(file, path, prepare)
+
+
+def write_flower_keys(folder: OwnerFolder) -> tuple[Path, Path]:
+    """The owner's key in the OpenSSH form that a stock SuperNode and `flwr supernode register` read."""
+    key, private, public = folder.identity().key, folder.state / "flower.key", folder.state / "flower.pub"
+    secret = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    )
+    write_atomically(private, secret, private=True)
+    write_atomically(
+        public,
+        key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH),
+    )
+    return private, public
+
+
+def _settings(folder: OwnerFolder) -> str:
+    folder.config()
+    return f"{folder.config_file} is valid. `hashfed owner check` reads the data too."
+
+
+def _network(folder: OwnerFolder) -> str:
+    port = greet(folder).broker_port
+    with closing(BrokerLink(folder)) as link:
+        owners = len(link.members())
+    known = folder.identity().membership
+    return f"The gateway at {address(known.host, known.port)} and the broker on port {port} answer; {owners} owners."
+
+
+def _clock(folder: OwnerFolder) -> str:
+    before = time.time()
+    try:
+        theirs = greet(folder).time
+    except HashfedError as error:
+        raise HashfedError(
+            f"It reads {moment(before)}, and cannot be compared until the coordinator answers. Check it by "
+            "eye."
+        ) from error
+    # The coordinator read its clock at some moment during the call.
+    ahead, behind = before - theirs, theirs - time.time()
+    if max(ahead, behind) > _MOST_SKEW_SECONDS:
+        way = "ahead of" if ahead > 0 else "behind"
+        raise HashfedError(f"It is {max(ahead, behind):,.0f} s {way} the coordinator's. Set both by NTP.")
+    return f"It is within {_MOST_SKEW_SECONDS} s of the coordinator's."
+
+
+def _certificates(folder: OwnerFolder) -> str:
+    identity = folder.identity().unexpired()
+    check_private(folder.state, folder.state / KEY_FILE)
+    until = moment(identity.certificate.not_valid_after_utc.timestamp())
+    return f"{identity.name} is certified until {until}. `hashfed owner run` renews it."
+
+
+def _device(folder: OwnerFolder) -> str:
+    if folder.config().train is None:
+        return "None is needed, since this owner trains nothing."
+    import torch
+
+    from hashfed.learning.devices import resolve_device
+
+    device = resolve_device(folder.config().device)
+    try:
+        (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
+    except RuntimeError as error:
+        raise HashfedError(
+            f"{device} cannot compute ({error}). Check its driver, or set `device: cpu`."
+        ) from error
+    return f"Training runs on {device}, with torch {torch.__version__}."
+
+
+def checkup(folder: OwnerFolder) -> Table:
+    return examine(
+        {
+            "settings": lambda: _settings(folder),
+            "network": lambda: _network(folder),
+            "clock": lambda: _clock(folder),
+            "certificates": lambda: _certificates(folder),
+            "device": lambda: _device(folder),
+            "disk": lambda: check_disk(folder.state),
+        }
+    )

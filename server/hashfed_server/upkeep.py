@@ -1,0 +1,132 @@
+"""Backing a coordinator up, restoring it, and checking its health."""
+
+import os
+import socket
+import ssl
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+from hashfed.errors import HashfedError
+from hashfed.runtime.backups import Layout
+from hashfed.runtime.checkups import check_disk, check_private, examine
+from hashfed.runtime.locks import is_running
+from hashfed.tables import Table, moment
+from hashfed.trust import certificates
+from hashfed.trust.invites import address
+from hashfed_server.broker.vitals import Snapshot
+from hashfed_server.folder import SETTINGS_FILE, STATE_FOLDER, CoordinatorFolder
+from hashfed_server.serving import listen
+
+LAYOUT = Layout("coordinator", SETTINGS_FILE, STATE_FOLDER, ("authority.*", "metrics.token", "*.db"))
+
+# An item's id, code and index entries, with room to rebuild them.
+_BYTES_AN_ITEM = 250
+_HOUR = 3600
+
+
+def restore(file: Path, path: Path) -> float:
+    def prepare(draft: Path) -> None:
+        folder = CoordinatorFolder(draft)
+        folder.roster.mark_restored(folder.settings.certificate_days)
+        folder.database.close()
+
+    return LAYOUT.restore(file, path, prepare)
+
+
+def check_ready(folder: CoordinatorFolder, host: str | None = None) -> None:
+    """Ask the gateway, by `host` or else on this machine, whether every part is up."""
+    settings = folder.settings
+    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.interface, settings.interface)
+    where = address(host or local, settings.port)
+    trust = ssl.create_default_context(cafile=folder.authority_file)
+    trust.check_hostname = host is not None
+    try:
+        parts = httpx.get(f"https://{where}/readyz", verify=trust, trust_env=False).json()
+    except httpx.TransportError as error:
+        raise HashfedError(
+            f"The gateway does not answer at {where} ({error}). Check that the name leads to this machine "
+            f"and that the port is open. After a change to {SETTINGS_FILE}, restart `hashfed coordinator "
+            "serve`."
+        ) from error
+    if down := [part for part, is_up in parts.items() if not is_up]:
+        raise HashfedError(f"Not ready: {' and '.join(down)}. Wait a moment, or read the coordinator's log.")
+
+
+def _network(folder: CoordinatorFolder) -> str:
+    settings = folder.settings
+    for host in settings.hosts:
+        try:
+            socket.getaddrinfo(host, None)
+        except OSError as error:
+            raise HashfedError(
+                f"{host} does not resolve. Add it to DNS, or correct `hosts` in {SETTINGS_FILE}."
+            ) from error
+    ports = f"Ports {settings.port} and {settings.broker_port} on {settings.interface}"
+    if is_running(folder.lock_file):
+        check_ready(folder, settings.hosts[0])
+        return f"{ports} are serving, and {settings.hosts[0]} leads to them."
+    listen(folder, "port", settings.port).close()
+    listen(folder, "broker_port", settings.broker_port).close()
+    return f"{ports} are free. Nothing is serving yet."
+
+
+def _clock(folder: CoordinatorFolder) -> str:
+    entries = folder.audit.entries(1000)
+    latest = max(
+        [folder.authority.certificate.not_valid_before_utc.timestamp(), *(entry.time for entry in entries)]
+    )
+    if latest > time.time() + 60:
+        raise HashfedError(
+            f"The clock is earlier than this coordinator's own records ({moment(latest)}). Set it by NTP."
+        )
+    if any("clock is" in entry.detail and entry.time > time.time() - _HOUR for entry in entries):
+        raise HashfedError(
+            "An owner was refused in the last hour because its clock and this one differ. Set both by NTP."
+        )
+    return f"It reads {moment(time.time())}, and no owner has lately been refused over it."
+
+
+def _certificates(folder: CoordinatorFolder) -> str:
+    authority = folder.authority.certificate
+    check_private(folder.state, folder.state / "authority.key")
+    if certificates.has_expired(authority):
+        raise HashfedError(
+            "The authority's certificate has expired. Check the clock, or make a new federation."
+        )
+    owners = folder.roster.owners().values()
+    if expired := [owner.name for owner in owners if not owner.revoked and owner.expires < time.time()]:
+        raise HashfedError(
+            f"The certificates of {', '.join(expired)} have expired. Invite them again, or revoke them."
+        )
+    return f"The authority is {certificates.fingerprint(authority)}, good until {authority.not_valid_after_utc:%Y}."
+
+
+def _device(folder: CoordinatorFolder) -> str:
+    terms, holdings = folder.codes.terms(), Snapshot.read(folder.state).holdings
+    items = sum(
+        sum(h.counts.values()) for name, h in holdings.items() if name in terms and not terms[name].hold
+    )
+    memory = psutil.virtual_memory().total
+    if items * _BYTES_AN_ITEM > memory:
+        raise HashfedError(
+            f"{items:,} published items are too many for {memory / 1e9:.1f} GB. Add memory, or have owners "
+            "hold."
+        )
+    return (
+        f"{os.cpu_count()} cores and {memory / 1e9:.0f} GB for {items:,} published items. No GPU is needed."
+    )
+
+
+def checkup(folder: CoordinatorFolder) -> Table:
+    return examine(
+        {
+            "network": lambda: _network(folder),
+            "clock": lambda: _clock(folder),
+            "certificates": lambda: _certificates(folder),
+            "device": lambda: _device(folder),
+            "disk": lambda: check_disk(folder.state),
+        }
+    )

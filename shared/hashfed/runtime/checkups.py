@@ -1,0 +1,49 @@
+"""What `doctor` does alike on both sides."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from hashfed.errors import HashfedError
+from hashfed.storage import write_atomically
+from hashfed.tables import Table
+
+Check = Callable[[], str]
+"""Says what it found, or raises HashfedError with the fault and its fix."""
+
+_LEAST_FREE_BYTES = 500 * 10**6
+
+
+def examine(checks: Mapping[str, Check]) -> Table:
+    table = Table("", ["check", "result", "finding"])
+    for name, check in checks.items():
+        try:
+            table.add(name, "ok", check())
+        except (HashfedError, OSError) as error:
+            table.add(name, "FAILED", str(error))
+    return table
+
+
+def check_private(*paths: Path) -> None:
+    for path in paths:
+        if path.stat().st_mode & 0o077:
+            raise HashfedError(f"Other users can read {path}. Run: chmod go-rwx {path}")
+
+
+def check_disk(state: Path) -> str:
+    free = shutil.disk_usage(state).free
+    if free < _LEAST_FREE_BYTES:
+        raise HashfedError(f"Only {free / 1e6:,.0f} MB are free under {state}. Free at least 500 MB.")
+    write_atomically(state / "probe", bytes(2**20))
+    (state / "probe").unlink()
+    for file in sorted(state.glob("*.db")):
+        try:
+            with closing(sqlite3.connect(file)) as database:
+                (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.Error as error:
+            verdict = str(error)
+        if verdict != "ok":
+            raise HashfedError(f"{file} is damaged ({verdict}). Restore a backup.")
+    return f"{free / 1e9:,.1f} GB free and writable; the databases are sound."

@@ -1,0 +1,123 @@
+"""Backups of running parties, restored in other folders; and the doctor."""
+
+import json
+import socket
+import zipfile
+from types import SimpleNamespace
+
+import pytest
+
+from federating import CLASSES, hashfed, put_codes, running_here
+from hashfed import CodeSpace, HashfedError
+from hashfed_client import Scope, connect
+from hashfed_client import upkeep as owner_upkeep
+from hashfed_client.folder import OwnerFolder
+from hashfed_client.link.gateway import join
+from hashfed_server import upkeep
+from hashfed_server.folder import CoordinatorFolder
+from hashfed_sim.local import COORDINATOR, LocalFederation, write_owner
+
+SPACE = CodeSpace.build(CLASSES, 32)
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    with LocalFederation(tmp_path_factory.mktemp("federation"), SPACE) as federation:
+        federation.serve()
+        for name in ("asker", "giver"):
+            federation.admit(name, {"name": name}).receive_space(SPACE)
+        put_codes(federation.owners["giver"], SPACE, 3)
+        federation.wait(lambda: federation.answers("/readyz"), "the coordinator")
+        yield federation
+
+
+def wait_until_found(federation, *ids):
+    def found():
+        try:
+            with connect(federation.owners["asker"].path) as client:
+                return {hit.id for hit in client.search(classes="car", scope=Scope(owners="giver"))[0].hits}
+        except HashfedError:
+            return None
+
+    federation.wait(lambda: found() == set(ids), f"{ids}")
+
+
+def faults(table):
+    return {check: finding for check, result, finding in table.rows if result != "ok"}
+
+
+def test_the_doctor_passes_a_sound_federation(federation):
+    for side, folder in [("coordinator", federation.coordinator), ("owner", federation.owners["giver"])]:
+        rows = json.loads(hashfed(side, "doctor", "--json", "-d", folder.path).stdout)
+        assert {"network", "clock", "certificates", "device", "disk"} <= {row["check"] for row in rows}
+
+
+def test_the_owners_doctor_says_how_to_fix_each_fault(federation, monkeypatch):
+    folder = federation.admit("unwell", {"device": "cuda:63", "train": {"features": {"image": "x.npy"}}})
+    (folder.state / "owner.key").chmod(0o644)
+    (folder.state / "collection.db").write_bytes(b"not a database" * 100)
+    now = owner_upkeep.time.time()
+    monkeypatch.setattr(owner_upkeep, "time", SimpleNamespace(time=lambda: now + 600))
+    found = faults(owner_upkeep.checkup(folder))
+    assert "ahead of" in found.pop("clock") and "chmod" in found.pop("certificates")
+    assert "cpu" in found.pop("device") and "Restore a backup" in found.pop("disk")
+    assert found == {}
+    federation.coordinator.revoke("unwell")
+    assert "new invite" in faults(owner_upkeep.checkup(folder))["network"]
+
+
+def test_a_restored_owner_puts_the_broker_back_to_its_items(federation, tmp_path):
+    giver = federation.owners["giver"]
+    with running_here(giver):
+        wait_until_found(federation, "0", "1", "2")
+        hashfed("owner", "backup", tmp_path / "owner.zip", "-d", giver.path)
+        put_codes(giver, SPACE, 1, prefix="lost")
+        wait_until_found(federation, "0", "1", "2", "lost0")
+    hashfed("owner", "restore", tmp_path / "owner.zip", "-d", tmp_path / "restored")
+    restored = federation.owners["giver"] = OwnerFolder(tmp_path / "restored")
+    put_codes(restored, SPACE, 2, prefix="new")
+    with running_here(restored):
+        wait_until_found(federation, "0", "1", "2", "new0", "new1")
+    assert {
+        path.stat().st_mode & 0o777 for path in (tmp_path / "owner.zip", restored.state / "owner.key")
+    } == {0o600}
+
+
+def test_a_restored_coordinator_catches_up_from_the_owners_and_voids_invites(federation, tmp_path):
+    giver, path = federation.owners["giver"], federation.coordinator.path
+    invite = federation.coordinator.invite("pending")
+    with running_here(giver):
+        hashfed("coordinator", "backup", tmp_path / "coordinator.zip", "-d", path)
+        with connect(giver.path) as client:
+            client.remove(["1", "new0", "new1"])
+        federation.stop(COORDINATOR)
+
+        with socket.create_server(("127.0.0.1", federation.coordinator.settings.port)):
+            assert "change `port`" in faults(upkeep.checkup(federation.coordinator))["network"]
+        restored = hashfed(
+            "coordinator", "restore", tmp_path / "coordinator.zip", "-d", tmp_path / COORDINATOR
+        )
+        assert "repeat every revocation" in restored.stdout
+        federation.root, federation.coordinator = tmp_path, CoordinatorFolder(tmp_path / COORDINATOR)
+        federation.serve()
+        wait_until_found(federation, "0", "2")
+    with pytest.raises(HashfedError, match="withdrawn"):
+        join(write_owner(tmp_path / "pending", {"name": "pending"}), invite)
+
+
+def test_a_restore_refuses_the_wrong_file_and_overwrites_nothing(federation, tmp_path):
+    giver, file = federation.owners["giver"], tmp_path / "owner.zip"
+    owner_upkeep.back_up(giver, file)
+    with pytest.raises(HashfedError, match="exists already"):
+        owner_upkeep.back_up(giver, file)
+    with pytest.raises(HashfedError, match="overwrites nothing"):
+        owner_upkeep.restore(file, giver.path)
+    with pytest.raises(HashfedError, match="hashfed owner restore"):
+        upkeep.restore(file, tmp_path / "new")
+    (tmp_path / "cut.zip").write_bytes(file.read_bytes()[:-500])
+    with zipfile.ZipFile(tmp_path / "future.zip", "w") as archive:
+        archive.writestr("backup.json", '{"side": "owner", "version": 2}')
+    for name, cause in [("cut.zip", "damaged"), ("future.zip", "Upgrade")]:
+        with pytest.raises(HashfedError, match=cause):
+            owner_upkeep.restore(tmp_path / name, tmp_path / "new")
+    assert list((tmp_path / "new").iterdir()) == []
