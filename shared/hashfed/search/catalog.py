@@ -8,9 +8,9 @@ import numpy as np
 
 from hashfed.errors import HashfedError
 from hashfed.search.matches import Id, Match, merge
-from hashfed.search.planes import prepare
-from hashfed.search.ranks import Ranks, rows_of, score_of, scores_of
 from hashfed.search.requests import Request
+from hashfed.search.scan.planes import prepare
+from hashfed.search.scan.ranks import Ranks, rows_of, score_of, scores_of
 from hashfed.search.segment import Items, SegmentSearch
 from hashfed.search.shelf import Shelf
 from hashfed.space.codespace import CodeSpace

@@ -8,8 +8,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.planes import Rows
-from hashfed.search.ranks import spans
+from hashfed.search.scan.planes import Rows
+from hashfed.search.scan.ranks import spans
 
 Pair = tuple[str, str]
 Filter = Mapping[str, frozenset[str]]
@@ -82,7 +82,8 @@ class Selection:
 
     def passes(self, rows: Rows | slice) -> NDArray[np.bool_]:
         table = self.table[:, rows]
+        # For a few values, this kind just compares with each, which is the quickest.
         passed: NDArray[np.bool_] = np.all(
-            [np.isin(table, either).any(axis=0) for either in self.wanted], axis=0
+            [np.isin(table, either, kind="sort").any(axis=0) for either in self.wanted], axis=0
         )
         return passed

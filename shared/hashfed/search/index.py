@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from hashfed.errors import HashfedError
 from hashfed.search.catalog import Catalog, Found
 from hashfed.search.matches import Id
-from hashfed.search.ranks import rows_of, scores_of
 from hashfed.search.requests import Where, listed, make_request
+from hashfed.search.scan.ranks import rows_of, scores_of
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import checked_codes
 from hashfed.storage import Format, PathLike
@@ -125,7 +125,7 @@ def _hits(parts: Sequence[Found], k: int, scale: float) -> Hits:
         ids, scores = ids[best], scores[best]
     else:
         return Hits([], np.empty(0))
-    return Hits(ids.tolist(), scores * scale)
+    return Hits(ids.tolist(), np.multiply(scores, scale))
 
 
 def _ids(ids: object) -> list[Id]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.blocks import Blocks
 from hashfed.search.fields import Fields, Filter
-from hashfed.search.planes import Query, Rows
-from hashfed.search.ranks import Ranks, rank_of, ranks_of, rows_of, score_of, spans
 from hashfed.search.requests import Position
+from hashfed.search.scan.blocks import Blocks
+from hashfed.search.scan.planes import Query, Rows
+from hashfed.search.scan.ranks import Ranks, rank_of, ranks_of, rows_of, score_of, spans
 from hashfed.space.scoring import Codes
 
 Ties = NDArray[np.uint64]
@@ -84,7 +84,8 @@ class Segment:
         first = self.items.ties.searchsorted(ties)
         lengths = self.items.ties.searchsorted(ties, "right") - first
         rows = spans(first, lengths)
-        return rows[self.alive[rows] & (self.items.ids[rows] == ids[np.arange(len(ids)).repeat(lengths)])]
+        same_id: NDArray[np.bool_] = self.items.ids[rows] == ids.repeat(lengths)
+        return rows[self.alive[rows] & same_id]
 
     def without(self, ids: Ids, ties: Ties) -> "Segment":
         if not len(rows := self.find(ids, ties)):

@@ -9,7 +9,7 @@ import numpy as np
 from hashfed.errors import HashfedError
 from hashfed.search.fields import Fields
 from hashfed.search.matches import Id, tie_hashes
-from hashfed.search.planes import widened
+from hashfed.search.scan.planes import widened
 from hashfed.search.segment import Ids, Items, Segment, Ties
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import Codes
@@ -41,19 +41,19 @@ class Shelf:
     ) -> None:
         batch = Items.of(classes, *self._keys(ids), widened(codes.copy()), Fields.of(fields, len(ids)))
         with self._lock:
-            if self._searched or len(self._waiting) >= _MOST_WAITING:
-                self._swap(self._with([*self._waiting, batch]), arrange=self._searched)
-                self._searched = False
+            searched, self._searched = self._searched, False
+            if searched or len(self._waiting) >= _MOST_WAITING:
+                self._swap(self._with([*self._waiting, batch]), arrange=searched)
             else:
                 self._waiting.append(batch)
 
     def remove(self, ids: Sequence[Id]) -> int:
         keys = self._keys(ids)
         with self._lock:
+            searched, self._searched = self._searched, False
             before = self._with(self._waiting)
             after = [segment.without(*keys) for segment in before]
-            self._swap(after, arrange=self._searched)
-            self._searched = False
+            self._swap(after, arrange=searched)
         return sum(old.size - new.size for old, new in zip(before, after, strict=True))
 
     def __contains__(self, id: Id) -> bool:

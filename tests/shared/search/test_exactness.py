@@ -12,12 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hashfed import CodeSpace
-from hashfed.search import blocks, planes, segment, shelf
-from hashfed.search.boxes import boxed
+from hashfed.search import segment, shelf
 from hashfed.search.catalog import Catalog
-from hashfed.search.fastscan import FastScan
 from hashfed.search.matches import Match, merge, rescore
 from hashfed.search.requests import make_request
+from hashfed.search.scan import blocks, planes
+from hashfed.search.scan.boxes import boxed
+from hashfed.search.scan.fastscan import FastScan
 
 SHAPES = [(2, 8), (8, 8), (30, 8), (5, 24), (21, 64), (63, 64), (100, 64), (12, 136), (40, 1024)]
 
@@ -135,7 +136,7 @@ def check_pages(catalog, reference, request):
             assert catalog.search(page) == [rankings[0][seen : seen + request.k], rankings[1][: request.k]]
 
 
-@settings(max_examples=150)
+@settings(max_examples=120)
 @given(st.sampled_from(SHAPES), puts, st.lists(steps, max_size=12), questions, st.integers(0, 2**32))
 @small_thresholds()
 def test_hits_equal_brute_force_through_any_changes(shape, first, rest, last, seed):

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from hashfed import CodeSpace, HashfedError, Index
-from hashfed.search import blocks, shelf
+from hashfed.search import shelf
 from hashfed.search.catalog import Catalog
 from hashfed.search.matches import tie_hash
 from hashfed.search.requests import make_request
+from hashfed.search.scan import blocks
 
 SPACE = CodeSpace.build(10, 64)
 CODES = np.random.default_rng(0).integers(0, 256, (70_000, 8), np.uint8)

@@ -24,7 +24,7 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.planes import HammingQuery, Query, Rows
+from hashfed.search.scan.planes import HammingQuery, Query, Rows
 from hashfed.space.scoring import Codes, unpack
 
 Points = NDArray[np.int16]
@@ -46,7 +46,7 @@ def _span(class_codes: NDArray[np.int8]) -> tuple[NDArray[np.float64], NDArray[n
 def _points(codes: Codes, class_codes: NDArray[np.int8]) -> tuple[Points, NDArray[np.int64]]:
     """For each widened code, a row of y and then ρ√L rounded up; and a key that sorts like codes together.
 
-    The key is the leading class, its strength to the nearest L/16, the second class and its strength.
+    The key is the leading class, its strength in steps of L/16, the second class and its strength.
     """
     bits, classes = class_codes.shape
     q, axes = class_codes.astype(np.float32), _span(class_codes)[0].astype(np.float32)

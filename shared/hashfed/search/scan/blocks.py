@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.boxes import MOST_CLASSES, boxed
-from hashfed.search.fastscan import FastScan
-from hashfed.search.planes import HammingQuery, Query, Rows
-from hashfed.search.ranks import ROW_MASK, Ranks, ranks_of, rows_of, score_of, scores_of, spans
+from hashfed.search.scan.boxes import MOST_CLASSES, boxed
+from hashfed.search.scan.fastscan import FastScan
+from hashfed.search.scan.planes import HammingQuery, Query, Rows
+from hashfed.search.scan.ranks import ROW_MASK, Ranks, ranks_of, rows_of, score_of, scores_of, spans
 from hashfed.space.scoring import Codes
 
 # Up to this many codes, one scan is quicker than finding out what to skip.
@@ -21,6 +21,7 @@ _LONGEST_SCAN = 1 << 16
 # With this share of the blocks still in question, going through all the codes beats picking them out.
 _SWEEP_HAMMING = 0.6
 _SWEEP_WEIGHTED = 0.25
+# With this share, the bounds tell nothing, and no further round is tried first.
 _HOPELESS = 0.98
 _LONGEST_SWEEP = 1 << 18
 _FAST_SCAN_FROM = 1 << 16
@@ -91,14 +92,16 @@ class _Search:
 
     def run(self) -> Ranks:
         blocks, total = self.blocks, len(self.blocks.by_block)
-        if len(blocks.codes) <= _FEW_CODES:
-            return self._cut([self._scan_run(0, total)])
-        bounds = blocks.boxes.bounds(self.query) if blocks.boxes else np.full(total, np.inf)
         hamming = isinstance(self.query, HammingQuery)
         step = max(_FIRST_HAMMING if hamming else _FIRST_WEIGHTED, 4 * self.count) // blocks.size or 1
-        longest = _LONGEST_SCAN // blocks.size or 1
+        if total <= step or len(blocks.codes) <= _FEW_CODES:
+            return self._cut([self._scan_run(0, total)])
+        bounds = blocks.boxes.bounds(self.query) if blocks.boxes else np.full(total, np.inf)
+        best = int(bounds.argmax())
+        if bounds[best] < self.least:
+            return np.empty(0, np.int64)
         # The best block's neighbours are like it, so the first scan takes them too, where they lie.
-        first = max(0, int(bounds.argmax()) - step // 2)
+        first = max(0, best - step // 2)
         found = self._cut([self._scan_run(first, step)])
         bounds[first : first + step] = -np.inf
         fast_scan = None if hamming else blocks.fast_scan
@@ -121,6 +124,7 @@ class _Search:
             if len(waiting) > 2 * step:
                 waiting = np.sort(waiting[bounds[waiting].argpartition(-step)[-step:]])
             bounds[waiting] = -np.inf
+            longest = _LONGEST_SCAN // blocks.size or 1
             parts = [self._scan(waiting[at : at + longest]) for at in range(0, len(waiting), longest)]
             found = self._cut([found, *parts])
         return found
@@ -151,6 +155,8 @@ class _Search:
     def _cut(self, parts: list[Ranks]) -> Ranks:
         """The codes that hold the first `count` items, ties included. `least` rises to their lowest score."""
         found = np.concatenate(parts)
+        if not len(found):
+            return found
         found.sort()
         sure = 0
         if self.start is not None:

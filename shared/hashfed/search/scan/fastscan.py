@@ -4,7 +4,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.planes import Rows
+from hashfed.search.scan.planes import Rows
 from hashfed.space.scoring import Codes
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.search.planes import Rows, Scores
+from hashfed.search.scan.planes import Rows, Scores
 
 Ranks = NDArray[np.int64]
 
@@ -33,4 +33,4 @@ def rows_of(ranks: Ranks) -> Rows:
 def spans(starts: NDArray[np.integer], lengths: Rows) -> Rows:
     """The ranges from each start, of each length, end to end."""
     offsets = (starts + lengths - np.add.accumulate(lengths)).repeat(lengths)
-    return offsets + np.arange(len(offsets))
+    return np.asarray(offsets + np.arange(len(offsets)))

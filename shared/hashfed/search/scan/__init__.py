@@ -1,0 +1,1 @@
+"""Finding the best of a fixed set of codes while scoring few of them."""
