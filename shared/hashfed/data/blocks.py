@@ -5,22 +5,20 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hashfed.config.blocks import Block, Source, view_key
+from hashfed.config.blocks import Block, view_key
 from hashfed.data.assembly.alignment import align
 from hashfed.data.assembly.features import Context, read_features
 from hashfed.data.assembly.labels import label_positions, read_labels
 from hashfed.data.assembly.parts import Part, located, open_parts
 from hashfed.data.assembly.selection import Selection, condition_column, select
-from hashfed.data.formats.delimited import read_lines
-from hashfed.data.formats.files import DATA_SUFFIXES, is_array_file, locate
+from hashfed.data.classes import load_labels, read_classes
+from hashfed.data.formats.files import is_array_file, locate
 from hashfed.data.formats.folders import list_files, media_kind
 from hashfed.data.formats.numbers import is_word
-from hashfed.data.formats.table import fold, listing, names_a_label
+from hashfed.data.formats.table import fold, listing
 from hashfed.data.media.extraction import extract_view, spec_for
 from hashfed.data.media.items import paths_of, raw_items, raw_kind
 from hashfed.data.rows import Extractors, Index, Rows, Spec
@@ -191,16 +189,6 @@ def _usable(rows: Rows) -> Rows:
     return rows
 
 
-def load_labels(
-    source: Source, base: Path, classes: ClassList, first_class: int | None, origin: str
-) -> NDArray[np.bool_]:
-    """The labels (n, c) of a source on its own."""
-    with located(origin):
-        part = open_parts({"": source}, base, frozenset())[""]
-        part.key, part.widths = "labels", frozenset({1, len(classes)})
-        return read_labels(part, np.arange(align([part], [], usual={})), classes, first_class)
-
-
 def block_digest(block: Block, base: Path) -> str:
     """A hash of the block's settings and of every file that it reads."""
     digest = hashlib.sha256(json.dumps(block.model_dump(mode="json", exclude_defaults=True)).encode())
@@ -226,30 +214,3 @@ def block_digest(block: Block, base: Path) -> str:
         except OSError:
             digest.update(b"unreadable")
     return digest.hexdigest()
-
-
-def read_classes(value: int | Sequence[str] | str, base: Path) -> ClassList:
-    """The classes that a count, a list of names, or a file with one name a line (or `file:column`) gives."""
-    if not isinstance(value, str) or value.isdecimal():
-        return ClassList.of(int(value) if isinstance(value, str) else value)
-    with located("classes"):
-        source = Source.model_validate(value or ".")
-        path = locate(source.file, base)
-        if path.is_dir():
-            raise HashfedError(
-                f"{path} is a folder. Give a count, a list of names, or a file with one name a line."
-            )
-        is_list = not source.part and path.suffix.lower() not in DATA_SUFFIXES
-        if is_list:
-            lines = (" ".join(normalize("NFC", line).split()) for line in read_lines(path))
-            names = [line for line in lines if line and not line.startswith("# ")]
-        else:
-            part = open_parts({"": source}, base, frozenset())[""]
-            part.index = np.arange(part.content.shape[0])
-            names = [name for name in part.texts() if name]
-        if names and names_a_label(names[0].rstrip(":")) and is_list:
-            raise HashfedError(
-                f"{path} starts with {names[0]!r}, which looks like a heading. Remove that line."
-            )
-    with located(str(source)):
-        return ClassList.of(names)

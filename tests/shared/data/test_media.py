@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from hashfed.data.media import extractors
+from hashfed.data.media import extractors, plugins
 from hashfed.data.media.decoding import read_audio, read_image
 from hashfed.data.queries import read_query, text_query
 from hashfed.errors import HashfedError
@@ -32,8 +32,8 @@ class Lengths:
 @pytest.fixture
 def meshes(monkeypatch, save):
     point = EntryPoint("lengths", "meshes:Lengths", "hashfed.extractors")
-    monkeypatch.setattr(extractors, "entry_points", lambda group: EntryPoints([point]))
-    monkeypatch.setattr(extractors, "_plugin", lambda name: Lengths())
+    monkeypatch.setattr(plugins, "entry_points", lambda group: EntryPoints([point]))
+    monkeypatch.setattr(extractors, "load_plugin", lambda name: Lengths())
     monkeypatch.setattr(Lengths, "seen", [])
     for name, content in {
         "cat/a.obj": "1",

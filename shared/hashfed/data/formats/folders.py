@@ -9,6 +9,7 @@ import numpy as np
 
 from hashfed.config.blocks import Kind, Source
 from hashfed.data.formats.table import TEXT, Table, listing
+from hashfed.data.media.plugins import plugins
 from hashfed.errors import HashfedError
 
 _SUFFIXES: dict[Kind, tuple[str, ...]] = {
@@ -58,8 +59,6 @@ def list_files(folder: Path) -> list[PurePath]:
 
 def read_folder(path: Path, source: Source) -> Table:
     """A row for each file of a folder, or for one file. `name.0` is a name up to its first underscore."""
-    from hashfed.data.media.extractors import plugins
-
     everything = list_files(path) if path.is_dir() else [PurePath(path.name)]
     kind = source.kind or usual_kind(everything)
     takes_any = not source.kind and source.extractor in plugins().names

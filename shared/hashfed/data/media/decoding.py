@@ -47,6 +47,8 @@ def read_audio(path: Path, rate: int, seconds: int) -> Iterator[NDArray[np.float
                 raise ValueError("it holds no sound")
             windows = -(-file.frames // (seconds * file.samplerate))
             while len(block := file.read(-(-file.frames // windows), dtype="float32", always_2d=True)):
+                if not np.isfinite(block).all():
+                    raise ValueError("it holds samples that are not numbers")
                 yield resample_poly(block.mean(axis=1), rate, file.samplerate).astype(np.float32)
     except soundfile.LibsndfileError as error:
         raise ValueError(error.error_string) from error

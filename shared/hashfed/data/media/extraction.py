@@ -14,8 +14,9 @@ from hashfed.data.formats.arrays import Matrix
 from hashfed.data.media import tfidf
 from hashfed.data.media.cache import content_key, open_cache
 from hashfed.data.media.decoding import read_text
-from hashfed.data.media.extractors import Extractor, choose, extractor_name, load_extractor
+from hashfed.data.media.extractors import choose, extractor_name, load_extractor
 from hashfed.data.media.items import Item
+from hashfed.data.media.plugins import Extractor
 from hashfed.data.rows import Spec, take_rows
 from hashfed.errors import HashfedError
 from hashfed.tables import printable

@@ -1,17 +1,14 @@
-"""What an extractor is, and which one a source gets."""
+"""Which extractor a source gets, and loading it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
-from typing import Any, Protocol
-
-from numpy.typing import NDArray
 
 from hashfed.config.blocks import Source
 from hashfed.data.media import tfidf
+from hashfed.data.media.plugins import Extractor, load_plugin, plugins
 from hashfed.data.rows import Spec
 from hashfed.errors import HashfedError
 
@@ -22,24 +19,6 @@ DEFAULTS = {
 }
 # Rises with any change to decoding, windows or pooling, since stored encoders rely on them.
 _TREATMENT = 1
-
-
-class Extractor(Protocol):
-    """A plug-in is a class like this, made with no arguments, under the entry point `hashfed.extractors`."""
-
-    @property
-    def revision(self) -> str:
-        """Changes whenever the same item would get other features."""
-
-    def read(self, item: Path | str) -> Any:
-        """Decode one file or text. An OSError or a ValueError skips it."""
-
-    def extract(self, decoded: Sequence[Any]) -> NDArray[Any]:
-        """One row of features for each."""
-
-
-def plugins() -> EntryPoints:
-    return entry_points(group="hashfed.extractors")
 
 
 def extractor_name(source: Source, kind: str, base: Path) -> str:
@@ -61,7 +40,7 @@ def choose(source: Source, kind: str, base: Path) -> Spec:
     """The extractor for training rows, pinned to its present revision. No model is loaded."""
     name = extractor_name(source, kind, base)
     if name in plugins().names:
-        revision = _plugin(name).revision
+        revision = load_plugin(name).revision
     elif kind == "file" or (name == tfidf.NAME and kind != "text"):
         raise HashfedError(f"the extractor {name} cannot read the files of {source}. Choose another.")
     elif name == tfidf.NAME:
@@ -86,22 +65,16 @@ def load_extractor(spec: Spec) -> Extractor:
 @lru_cache(maxsize=4)
 def _load(kind: str, name: str, revision: str) -> Extractor:
     is_plugin = name in plugins().names
-    if (is_plugin and revision != _plugin(name).revision) or (
+    if (is_plugin and revision != load_plugin(name).revision) or (
         Path(name).is_absolute() and revision != _folder_revision(Path(name))
     ):
         raise HashfedError(f"the extractor {name} has changed since training. Restore it, or train again.")
     if is_plugin:
-        return _plugin(name)
+        return load_plugin(name)
     with _loading(name, kind):
         from hashfed.data.media.pretrained import BY_KIND
 
         return BY_KIND[kind](name, revision)
-
-
-@lru_cache
-def _plugin(name: str) -> Extractor:
-    extractor: Extractor = plugins()[name].load()()
-    return extractor
 
 
 def _folder_revision(folder: Path) -> str:

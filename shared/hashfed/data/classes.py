@@ -1,0 +1,55 @@
+"""Classes and labels on their own: all that a coordinator reads, so no extractor is imported."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfed.config.blocks import Source
+from hashfed.data.assembly.alignment import align
+from hashfed.data.assembly.labels import read_labels
+from hashfed.data.assembly.parts import located, open_parts
+from hashfed.data.formats.delimited import read_lines
+from hashfed.data.formats.files import DATA_SUFFIXES, locate
+from hashfed.data.formats.table import names_a_label
+from hashfed.errors import HashfedError
+from hashfed.space.labels import ClassList
+
+
+def read_classes(value: int | Sequence[str] | str, base: Path) -> ClassList:
+    """The classes that a count, a list of names, or a file with one name a line (or `file:column`) gives."""
+    if not isinstance(value, str) or value.isdecimal():
+        return ClassList.of(int(value) if isinstance(value, str) else value)
+    with located("classes"):
+        source = Source.model_validate(value or ".")
+        path = locate(source.file, base)
+        if path.is_dir():
+            raise HashfedError(
+                f"{path} is a folder. Give a count, a list of names, or a file with one name a line."
+            )
+        is_list = not source.part and path.suffix.lower() not in DATA_SUFFIXES
+        if is_list:
+            lines = (" ".join(normalize("NFC", line).split()) for line in read_lines(path))
+            names = [line for line in lines if line and not line.startswith("# ")]
+        else:
+            part = open_parts({"": source}, base, frozenset())[""]
+            part.index = np.arange(part.content.shape[0])
+            names = [name for name in part.texts() if name]
+        if names and names_a_label(names[0].rstrip(":")) and is_list:
+            raise HashfedError(
+                f"{path} starts with {names[0]!r}, which looks like a heading. Remove that line."
+            )
+    with located(str(source)):
+        return ClassList.of(names)
+
+
+def load_labels(
+    source: Source, base: Path, classes: ClassList, first_class: int | None, origin: str
+) -> NDArray[np.bool_]:
+    """The labels (n, c) of a source on its own."""
+    with located(origin):
+        part = open_parts({"": source}, base, frozenset())[""]
+        part.key, part.widths = "labels", frozenset({1, len(classes)})
+        return read_labels(part, np.arange(align([part], [], usual={})), classes, first_class)
