@@ -15,7 +15,10 @@ _VIEW_DROPOUT = 0.2
 
 
 class Branches(nn.Module):
-    """Eq. 4 on a layer for each view, and the fast MHN on the concatenated views."""
+    """Eq. 4 on a layer for each view, and the fast MHN on the concatenated views.
+
+    Their class scores are averaged. Each has a loss of its own, so that neither leans on the other.
+    """
 
     def __init__(self, columns: Sequence[int], classes: int, rank: int, width: int) -> None:
         super().__init__()
@@ -30,7 +33,7 @@ class Branches(nn.Module):
         self.factors.intercept.data.copy_(self.concatenated.last.bias.detach())
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
-        """Each branch's class scores, (n, 2, c)."""
+        """Class scores (n, c); while training, those of each branch (n, 2, c)."""
         if self.training and len(views) > 1:
             # Some rows lose one view, so that the network learns what to do without it.
             lost = (torch.rand(len(views[0]), 1, device=views[0].device) * len(views) / _VIEW_DROPOUT).floor()
@@ -39,17 +42,5 @@ class Branches(nn.Module):
             functional.dropout(layer([view]).relu_(), self.concatenated.dropout, self.training)
             for layer, view in zip(self.layers, views, strict=True)
         ]
-        return torch.stack([self.factors(hidden), self.concatenated(views)], dim=1)
-
-
-class Committee(nn.Module):
-    """Averages its members' branches. Each branch has a loss of its own, so that none leans on another."""
-
-    def __init__(self, members: Sequence[nn.Module]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-
-    def forward(self, views: Sequence[Tensor]) -> Tensor:
-        """Class scores (n, c); while training, those of each branch (n, branches, c)."""
-        branches = torch.cat([member(views) for member in self.members], dim=1)
+        branches = torch.stack([self.factors(hidden), self.concatenated(views)], dim=1)
         return branches if self.training else branches.mean(dim=1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import optimize
 from torch import Tensor
 
-from hashfed.learning.cmtm.branches import Branches, Committee
+from hashfed.learning.cmtm.branches import Branches
 from hashfed.learning.cmtm.descent import improve_alpha
 from hashfed.learning.cmtm.factors import LEAST_ALPHA, combine
 from hashfed.learning.cmtm.study import Modality, Study, Together, Trained
@@ -28,12 +28,12 @@ _TOGETHER = 0.1
 
 
 def own_loss(branches: Tensor, labels: Tensor, multi_label: bool) -> Tensor:
-    """The cross-entropy of each branch's scores (n, branches, c), averaged."""
+    """The cross-entropy of each branch's scores (n, 2, c), averaged."""
     return class_loss(branches.flatten(0, 1), labels.repeat_interleave(branches.shape[1], dim=0), multi_label)
 
 
 def joint_loss(branches: Tensor, targets: Tensor, alpha: Tensor, multi_label: bool) -> Tensor:
-    """Eq. 7's loss on the combined scores, plus each modality's own, from scores (n, M, branches, c)."""
+    """Eq. 7's loss on the combined scores, plus each modality's own, from scores (n, M, 2, c)."""
     labels, present = targets[:, : -len(alpha)], targets[:, -len(alpha) :]
     has = present > 0
     own = own_loss(branches[has], labels[:, None].expand(-1, len(alpha), -1)[has], multi_label)
@@ -74,16 +74,15 @@ def fit_alpha(scores: Tensor, present: Tensor, labels: Labels, multi_label: bool
 def fit_layered(study: Study) -> Trained:
     """Each modality learns for as long as its own validation rows favour. Then all finish together."""
     job, trainer = study.job, Trainer(study.job)
-    # As for an MHN, a second network learns from every row, unless validation took only a small share.
+    # As for an MHN, a new network then learns from every row, unless validation took only a small share.
     again = len(study.rows) < 8 * len(study.validation)
     finish = _TOGETHER if len(study.modalities) > 1 else 0
     share = (1 - finish) / (1 + again) / len(study.modalities)
 
-    def train(modality: Modality, rows: Rows, epochs: int | None) -> tuple[Committee, Outcome]:
+    def train(modality: Modality, rows: Rows, epochs: int | None) -> tuple[Branches, Outcome]:
         columns = [view.shape[1] for view in modality.views]
-        branches = Branches(columns, len(job.classes), study.rank, fast_width(job.labels, job.training))
-        branches.prime(job.labels[modality.rows], job.multi_label)
-        network = Committee([branches])
+        network = Branches(columns, len(job.classes), study.rank, fast_width(job.labels, job.training))
+        network.prime(job.labels[modality.rows], job.multi_label)
         plan = fast_plan(len(modality.train), replace(job.training, epochs=epochs))
         loss, judge = partial(own_loss, multi_label=job.multi_label), None if epochs else modality.error
         return network, trainer.run(network, loss, modality.feed(rows), plan, share, judge)
@@ -97,8 +96,7 @@ def fit_layered(study: Study) -> Trained:
     alpha = study.trusted(fit_alpha(*study.checked_scores(networks), job.multi_label))
     findings = study.examine(networks, alpha)
     if again:
-        for modality, (network, outcome) in zip(study.modalities, fits, strict=True):
-            network.members.extend(train(modality, modality.rows, outcome.epochs)[0].members)
+        networks = [train(m, m.rows, o.epochs)[0] for m, o in zip(study.modalities, outcomes, strict=True)]
     if finish:
         # Briefly and gently, since the modality that was quickest to learn is also quickest to overfit.
         epochs = math.ceil(min(outcome.epochs for outcome in outcomes) / 4)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hashfed.learning.calibration import Calibration
-from hashfed.learning.cmtm.branches import Branches, Committee
+from hashfed.learning.cmtm.branches import Branches
 from hashfed.learning.cmtm.factors import Factors, combine
 from hashfed.learning.cmtm.layered import fit_layered
 from hashfed.learning.cmtm.paper import PaperFit
@@ -83,14 +83,8 @@ def restore_cmtm(header: Mapping[str, Any], arrays: Arrays, device: torch.device
         scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(views)]
         alpha = torch.tensor(own["alpha"], device=device)
         shape = [len(scaling.scale) for scaling in scalings], len(alpha), rank
-        weights = unnest("network", own)
-        network: nn.Module
-        if width is None:
-            network = Factors(*shape)
-        else:
-            members = {key.split(".")[1] for key in weights}
-            network = Committee([Branches(*shape, width) for _ in members])
-        set_weights(network, weights)
+        network = Factors(*shape) if width is None else Branches(*shape, width)
+        set_weights(network, unnest("network", own))
         calibration = Calibration(**unnest("calibration", own))
         parts[name] = _Part(scalings, network.to(device).eval(), calibration, alpha)
     return CmtmModel(parts, Calibration(**unnest("together", arrays)), rank, width)
