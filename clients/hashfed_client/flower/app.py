@@ -6,7 +6,7 @@ publishing happen beside the app. Under a stock SuperNode the app does both itse
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from flwr.app import Context, Error, Message
@@ -33,7 +33,7 @@ _trouble = Once()
 
 
 @cache
-def _folder(path: str) -> OwnerFolder:
+def opened_folder(path: str) -> OwnerFolder:
     return OwnerFolder(Path(path))
 
 
@@ -47,7 +47,7 @@ def _reply(
 ) -> Message:
     """`handle` gives the reply, after its kind in the ledger."""
     try:
-        folder, letter = _folder(str(context.node_config["folder"])), Letter.inside(message)
+        folder, letter = opened_folder(str(context.node_config["folder"])), Letter.inside(message)
         check_version(coordinator=letter.protocol)
         kind, reply = handle(folder, letter)
         folder.ledger.record(kind, reply.size)
@@ -87,7 +87,7 @@ def _report_status(message: Message, context: Context) -> Message:
 def _take_part(message: Message, context: Context) -> Message:
     def handle(folder: OwnerFolder, letter: Letter) -> tuple[str, Letter]:
         work = await_job if context.node_config.get("supervised") else run_job_here
-        said, payload = answer(folder, letter.read(Call), letter.payload, work)
+        said, payload = answer(folder, letter.read(Call), letter.payload, partial(work, folder))
         if said.state == "done":
             _status(folder, context)
         kind = {"offered": "cohort offer", "summed": "masked sums"}.get(said.state, "cohort status")
