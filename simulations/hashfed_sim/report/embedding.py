@@ -13,7 +13,8 @@ from hashfed_sim.simulation.outcome import Outcome
 _POINTS = 600
 _MOST_CLASSES = 10
 _LEAST_POINTS = 10
-_ITERATIONS = 600
+_ITERATIONS = 500
+_NOISE = 0.2
 
 
 class Embedding(NamedTuple):
@@ -45,5 +46,7 @@ def embed(outcome: Outcome) -> Embedding | None:
         init="random",
         random_state=rng.integers(2**32),
     )
-    points = model.fit_transform(unpack(np.array(chosen)))
+    signs = unpack(np.array(chosen))
+    # Many codes are equal, and t-SNE would pile those on one spot and fling a few of them far away.
+    points = model.fit_transform(signs + rng.normal(0, _NOISE, signs.shape))
     return Embedding(points, [outcome.space.classes[number] for number in numbers], list(modalities))

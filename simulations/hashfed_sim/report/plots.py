@@ -109,10 +109,7 @@ def code_map(figure: Figure, embedding: Embedding) -> None:
     figure.set_size_inches(_WIDTH, 5.2)
     panels = {"By class": embedding.classes, "By modality": embedding.modalities}
     for axes, (title, groups) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        names, looks = (
-            list(dict.fromkeys(groups)),
-            cycle(zip(cycle(_COLOURS), cycle("o^sDvP<"), strict=False)),
-        )
+        names, looks = list(dict.fromkeys(groups)), zip(cycle(_COLOURS), cycle("o^sDvP<"))
         marks = []
         for name, (colour, marker) in zip(names, looks, strict=False):
             x, y = embedding.points[np.array(groups) == name].T

@@ -72,7 +72,8 @@ class Results:
     def sweep(self) -> Table:
         keys = [key for key in self.runs[0].changes if key != "seed"]
         counts = dict.fromkeys(
-            f"{d.item_modality}: {d.from_labels:,} from labels and {d.items - d.from_labels:,} by the encoder"
+            f"{d.from_labels:,} {d.item_modality} items are coded from labels, and "
+            f"{d.items - d.from_labels:,} by the encoder."
             for run in self.runs
             for d in run.outcome.directions
         )
@@ -80,7 +81,7 @@ class Results:
             "MAP over seeds",
             [*keys, "Direction", "MAP", "Deviation", "Chance", "Seeds"],
             [[*s.set.values(), s.direction, s.map, s.deviation, s.chance, s.seeds] for s in self.summaries()],
-            f"`{MEAN}` is over the directions across modalities. Items coded, {'; '.join(counts)}.",
+            "\n".join(["The mean is over the directions across modalities.", *counts]),
         )
 
     def figures(self) -> dict[str, Table]:

@@ -1,5 +1,6 @@
 """Flower's grid without a SuperLink: a message goes straight to the ClientApp."""
 
+import gc
 import secrets
 import threading
 from collections.abc import Iterable, Sequence
@@ -11,8 +12,9 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from hashfed.errors import HashfedError
 from hashfed.trust import certificates
-from hashfed_client.flower.app import app
+from hashfed_client.flower.app import app, opened_folder
 from hashfed_client.folder import OwnerFolder
 
 _RUN = 1
@@ -21,13 +23,16 @@ _RUN = 1
 class _Node:
     def __init__(self, node_id: int, folder: OwnerFolder) -> None:
         self.info = NodeInfo(node_id=node_id, public_key=certificates.public_pem(folder.identity().key))
+        self.name, self.has_failed = folder.path.name, False
         settings: UserConfig = {"folder": str(folder.path), "supervised": True}
         self._context = Context(_RUN, node_id, settings, RecordDict(), {})
         self._one_at_a_time = threading.Lock()
 
     def handle(self, message: Message) -> Message:
         with self._one_at_a_time:
-            return app(message, self._context)
+            reply = app(message, self._context)
+        self.has_failed |= reply.has_error()
+        return reply
 
 
 class DirectGrid(Grid):
@@ -37,6 +42,17 @@ class DirectGrid(Grid):
         self._run = Run.create_empty(_RUN)
         self._nodes = {n: _Node(n, folder) for n, folder in enumerate(owners, SUPERLINK_NODE_ID + 1)}
         self._replies: dict[str, Message] = {}
+
+    def check(self) -> None:
+        """The ServerApp would ask again for ever, but here nobody is going to mend the owner."""
+        for node in self._nodes.values():
+            if node.has_failed:
+                raise HashfedError(f"{node.name} could not handle a Flower message. The cause is above.")
+
+    def close(self) -> None:
+        """The ClientApp keeps owners' databases open, and a long sweep would run out of files."""
+        opened_folder.cache_clear()
+        gc.collect()
 
     def set_run(self, run: Run) -> None:
         self._run = run

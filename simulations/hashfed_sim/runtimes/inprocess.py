@@ -5,8 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from hashfed.data.assembly.parts import located
@@ -60,15 +59,6 @@ def _admit(coordinator: CoordinatorFolder, folder: OwnerFolder, name: str, space
     ).save(folder.state)
 
 
-def _wait(condition: Callable[[], object], workers: list[Future[None]], folders: list[OwnerFolder]) -> None:
-    while not condition():
-        _advance_cohorts(folders)
-        for worker in workers:
-            if worker.done():
-                worker.result()
-        time.sleep(_POLL_SECONDS)
-
-
 def _train(name: str, folder: OwnerFolder) -> None:
     # It would repeat the notes on the data that planning has shown.
     level = log.level
@@ -104,10 +94,19 @@ def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
             link = BrokerLink(folder, stub)
             links[name] = folder, link
             attachments.append(Attachment(folder, link, stop))
+        grid = stack.enter_context(closing(DirectGrid(list(folders.values()))))
         stack.callback(stop.set)
-        workers = [pool.submit(coordinate, DirectGrid(list(folders.values())), coordinator, stop)]
+        workers = [pool.submit(coordinate, grid, coordinator, stop)]
         workers += [pool.submit(work) for one in attachments for work in (one.listen, one.keep_current)]
-        wait = partial(_wait, workers=workers, folders=list(folders.values()))
+
+        def wait(condition: Callable[[], object]) -> None:
+            while not condition():
+                _advance_cohorts(list(folders.values()))
+                grid.check()
+                for worker in filter(Future.done, workers):
+                    worker.result()
+                time.sleep(_POLL_SECONDS)
+
         for name, folder in folders.items():
             wait(folder.received_space)
             _train(name, folder)
