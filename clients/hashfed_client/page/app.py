@@ -46,6 +46,7 @@ def _add_own_routes(page: FastAPI, folder: OwnerFolder) -> None:
         found = owner_status(folder)
         return asdict(found) | {
             "ways": ways_to_search(found, folder.collection.trained()),
+            "cohort": found.cohort and {"state": found.cohort.state, "text": found.cohort.text()},
             "share": folder.config().share,
             "max_upload": MAX_UPLOAD_BYTES,
         }

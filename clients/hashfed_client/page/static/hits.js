@@ -6,6 +6,7 @@ import { $, el, empty, fill, notice, setOptions } from "./shared/dom.js";
 
 const PAGE = 24;
 const filters = $("#filters");
+const unseen = (text) => el("span", { className: "unseen" }, text);
 let ownName, members = [];
 let asked, markers, nextMarker, running = new AbortController();
 
@@ -23,6 +24,7 @@ export function setMembers(latest) {
 export function ask(query, words) {
   asked = { query, words };
   run([null]);
+  // On a narrow screen the hits lie below the query.
   if ($("#results").offsetTop > $("#ask-title").offsetTop) $("#results-title").scrollIntoView();
 }
 
@@ -106,11 +108,11 @@ function card(hit, previews) {
   const shared = el("div", { className: "shared" });
   const fields = Object.entries(hit.fields).sort().map(([field, value]) => `${field}=${value}`).join("; ");
   const node = el("li", { className: "card hit" }, face, name,
-    el("div", { className: "row" },
-      el("span", {}, el("strong", { className: "owner" }, hit.owner), " ", el("span", { className: "muted" }, hit.modality)),
-      el("span", { className: "number", title: "Score" }, el("span", { className: "unseen" }, "Score "), hit.score.toFixed(3))),
-    el("p", { className: "classes", title: "Suggested classes" },
-      el("span", { className: "unseen" }, "Suggested classes: "), hit.classes.map((text) => el("bdi", {}, text))),
+    el("p", {}, el("strong", {}, hit.owner), " ", el("span", { className: "muted" }, hit.modality)),
+    el("div", { className: "verdict" },
+      el("p", { className: "classes", title: "Suggested classes" },
+        unseen("Suggested classes: "), hit.classes.map((text) => el("bdi", {}, text))),
+      el("p", { className: "number", title: "Score" }, unseen("Score "), hit.score.toFixed(3))),
     fields && el("bdi", { className: "brief muted", title: fields }, fields),
     shared);
 

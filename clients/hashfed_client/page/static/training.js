@@ -1,6 +1,6 @@
 // Training progress, and how good the encoder is.
 
-import { $, count, el, empty, fill, moment, notice, percent, table, tile, total } from "./shared/dom.js";
+import { $, cohortLine, count, el, empty, fill, moment, notice, percent, table, tile, total } from "./shared/dom.js";
 
 const MOST_CLASSES_SHOWN = 500;
 const section = (title, ...content) => el("section", { className: "card stack" }, el("h2", {}, title), content);
@@ -36,6 +36,13 @@ function quality([modality, scores]) {
     rows.length > MOST_CLASSES_SHOWN && aside(`${count(rows.length - MOST_CLASSES_SHOWN)} stronger classes are not shown.`));
 }
 
+function cohort({ cohort, report }) {
+  const { rows, classes, own_classes: ownClasses, own_score: ownScore } = report?.cohort ?? {};
+  return section("Cohort", cohortLine(cohort), rows && aside(
+    `Its encoder learned ${classes} classes from ${count(rows)} rows; this owner alone has ${ownClasses}.`
+    + (ownScore === null ? "" : ` This owner's own encoder scored ${ownScore.toFixed(3)}.`)));
+}
+
 function items(status) {
   return section("Items",
     table({
@@ -50,6 +57,7 @@ export function drawTraining(status) {
   const { report } = status;
   fill($("#training-view"),
     progress(status),
+    status.cohort && cohort(status),
     report && [
       tiles(status),
       report.warnings.map((warning) => notice("warn", warning)),

@@ -1,5 +1,7 @@
 import { api, watch } from "./shared/api.js";
-import { $, badge, count, counts, el, fill, moment, notice, setOptions, stateBadge, table, tile, total } from "./shared/dom.js";
+import {
+  $, badge, cohortLine, count, counts, el, fill, moment, notice, setOptions, stateBadge, table, tile, total,
+} from "./shared/dom.js";
 
 const filters = $("#audit-filters");
 const milliseconds = (value) => (value === null ? "–" : `${value.toFixed(value < 100 ? 1 : 0)} ms`);
@@ -29,7 +31,7 @@ function drawOwners({ owners, revision }) {
     Connection: (owner) => (isMember(owner) ? badge(owner.online ? "good" : "warn", owner.online ? "online" : "offline") : null),
     Codes: (owner) => owner.codes,
     Items: (owner) => counts(owner.items) || null,
-    "#Training rows": (owner) => count(owner.rows),
+    "#Training rows": (owner) => count(owner.rows || null),
     "#Score": (owner) => owner.score?.toFixed(3),
     "Last contact": (owner) => owner.last_contact && moment(owner.last_contact),
   }, owners, "Nobody has joined yet. Start with `hashfed coordinator invite NAME`."));
@@ -42,6 +44,7 @@ watch($("#trouble"), () => api("status"), (status) => {
   fill($("#advice"), !status.serving && notice("warn", "Nobody can search until you start `hashfed coordinator serve`."));
   drawTiles(status);
   drawOwners(status);
+  fill($("#cohorts"), status.cohorts.length > 0 && [el("h2", {}, "Cohorts"), status.cohorts.map(cohortLine)]);
   setOptions(filters.owner, status.owners.map((owner) => owner.name), "All owners");
   setOptions(filters.kind, status.audit_kinds, "All kinds");
 });

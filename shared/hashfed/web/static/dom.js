@@ -20,10 +20,12 @@ export const notice = (tone, text) => el("p", { className: `notice ${tone}` }, p
 export const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 export const empty = (text) => el("p", { className: "empty" }, prose(text));
 
-const TONES = { ready: "good", training: "busy", failed: "bad", revoked: "bad" };
+const TONES = { ready: "good", finished: "good", training: "busy", failed: "bad", revoked: "bad" };
 export function stateBadge({ state, progress }) {
-  return badge(TONES[state] ?? "plain", state === "training" ? `training ${percent(progress)}` : state);
+  return badge(TONES[state] ?? "plain", state === "training" && progress ? `training ${percent(progress)}` : state);
 }
+
+export const cohortLine = (cohort) => el("p", {}, stateBadge(cohort), " ", prose(cohort.text));
 
 export function tile(label, value, note) {
   return el("div", { className: "card tile" }, el("dt", {}, label), el("dd", {}, value, note && el("small", {}, note)));
@@ -36,7 +38,9 @@ export function table(columns, rows, whenEmpty) {
     heading: key.replace(/^#/, ""), className: key.startsWith("#") ? "number" : "", cell,
   }));
   const line = (row) => el("tr", {}, parts.map(({ heading, className, cell }) => {
-    const node = el("td", { className }, el("div", {}, cell(row) ?? "–"));
+    const content = cell(row) ?? null;
+    const node = el("td", { className }, el("div", {}, content ?? "–"));
+    node.classList.toggle("blank", content === null);
     node.dataset.label = heading;
     return node;
   }));
@@ -60,5 +64,6 @@ export const counts = (items) => Object.entries(items).map(([name, n]) => `${cou
 
 export function moment(seconds) {
   const date = new Date(1000 * seconds);
-  return el("time", { dateTime: date.toISOString() }, date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" }));
+  // The Swedish form is ISO 8601 in local time, as the commands print it.
+  return el("time", { dateTime: date.toISOString() }, date.toLocaleString("sv-SE"));
 }
