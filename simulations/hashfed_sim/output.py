@@ -12,26 +12,21 @@ from hashfed.errors import HashfedError
 from hashfed.runtime.logs import log
 from hashfed.storage import write_atomically
 
-_RECORD = ".hashfed-files.json"
-
 
 def _digest(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _written_before(folder: Path) -> list[Path]:
-    """The files that the last run wrote, and that nobody has changed since."""
+def _written_before(record: Path) -> list[Path]:
+    """The files that the last run wrote beside `record`, and that nobody has changed since."""
     try:
-        digests = dict(json.loads((folder / _RECORD).read_bytes())["files"])
+        digests = dict(json.loads(record.read_bytes())["files"])
+        files = {record.parent / name: digest for name, digest in digests.items()}
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return []
-    return [
-        file
-        for file in folder.rglob("*")
-        if (digest := digests.get(file.relative_to(folder).as_posix())) and file.is_file()
-        if _digest(file) == digest
-    ]
+    inside = [file for file in files if file.resolve().is_relative_to(record.parent.resolve())]
+    return [file for file in inside if file.is_file() and _digest(file) == files[file]]
 
 
 def _set_aside(path: Path) -> None:
@@ -41,8 +36,9 @@ def _set_aside(path: Path) -> None:
 
 
 @contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """An empty draft folder. Unless there is an error, its files then take the place of the last run's."""
+def replacing(folder: Path, command: str) -> Iterator[Path]:
+    """An empty draft folder. Barring an error, its files then replace those of the command's last run."""
+    record = folder / f".hashfed-{command}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".draft-", dir=folder)
@@ -56,12 +52,12 @@ def replacing(folder: Path) -> Iterator[Path]:
         files = {
             file.relative_to(draft).as_posix(): _digest(file) for file in draft.rglob("*") if file.is_file()
         }
-        for file in _written_before(folder):
+        for file in _written_before(record):
             file.unlink()
             for parent in file.relative_to(folder).parents[:-1]:
                 with suppress(OSError):
                     (folder / parent).rmdir()
-        write_atomically(folder / _RECORD, json.dumps({"version": 1, "files": files}).encode())
+        write_atomically(record, json.dumps({"version": 1, "files": files}).encode())
         for file in map(Path, files):
             for step in reversed(file.parents[:-1]):
                 if (folder / step).is_file():

@@ -29,7 +29,7 @@ _CUT = 10
 
 
 def run_demo(out: Path, with_page: bool, say: Callable[[str], None]) -> None:
-    with replacing(out) as draft:
+    with replacing(out, "demo") as draft:
         write_digits(draft)
     with tempfile.TemporaryDirectory(prefix="hashfed-") as root:
         plan = Planner(out / FILE, Path(root)).plan(variants(out / FILE, [])[0].config)

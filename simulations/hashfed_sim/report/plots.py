@@ -17,7 +17,6 @@ from hashfed_sim.report.embedding import Embedding
 from hashfed_sim.report.results import MEAN, Summary
 from hashfed_sim.report.tables import class_distances, class_scores
 from hashfed_sim.simulation.outcome import Outcome
-from hashfed_sim.simulation.sweep import describe
 
 _WIDTH = 9.0
 _MOST_NAMED = 24
@@ -87,7 +86,7 @@ def precision_recall(figure: Figure, outcome: Outcome) -> None:
     for d, e in scored:
         name = d.item_modality
         # Items that are coded from the same labels give the same curve, so one must show through the other.
-        own = {"linestyle": "--", "zorder": 3} if name == d.query_modality else {}
+        own: dict[str, Any] = {"linestyle": "--", "zorder": 3} if name == d.query_modality else {}
         panels[d.query_modality].plot(e.recall, e.precision, **styles[name] | own)
     _legend(figure, styles, "Items")
 
@@ -97,8 +96,8 @@ def convergence(figure: Figure, outcome: Outcome) -> None:
     axes, styles = figure.subplots(), _styles([owner.name for owner in outcome.owners])
     for owner in outcome.owners:
         losses = owner.report.losses
-        look = styles[owner.name] | {"marker": "." if len(losses) < 12 else ""}
-        axes.plot(range(1, len(losses) + 1), losses, **look)
+        marker = "." if len(losses) < 12 else ""
+        axes.plot(range(1, len(losses) + 1), losses, marker=marker, **styles[owner.name])
     axes.set(xlabel="Epoch", ylabel="Training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
@@ -190,22 +189,15 @@ def sweep(figure: Figure, summaries: Sequence[Summary]) -> None:
     lines: dict[str, list[Summary]] = {}
     for summary in summaries:
         if summary.direction == MEAN or not is_crowded:
-            name = describe({other: summary.set[other] for other in others}) or summary.direction
+            name = ", ".join(summary.set[other] for other in others) or summary.direction
             lines.setdefault(name, []).append(summary)
     values = list(dict.fromkeys(summary.set[key] for summary in summaries))
     styles = _styles(list(lines)) | {MEAN: {"color": "black"}}
-    marks = [
-        axes.errorbar(
-            [values.index(point.set[key]) for point in points],
-            [point.map for point in points],
-            [point.deviation or 0 for point in points],
-            marker="o",
-            capsize=3,
-            **styles[name],
-        )
-        for name, points in lines.items()
-    ]
+    for name, points in lines.items():
+        places, maps = [values.index(point.set[key]) for point in points], [point.map for point in points]
+        spreads = [point.deviation or 0 for point in points]
+        axes.errorbar(places, maps, spreads, marker="o", capsize=3, **styles[name])
     axes.set_xticks(range(len(values)), map(_short, values))
     axes.set(xlabel=key, ylabel="Mean MAP" if is_crowded else "MAP")
     axes.grid(alpha=0.25)
-    figure.legend(marks, list(map(printable, lines)), loc="outside right upper")
+    _legend(figure, {name: styles[name] for name in lines}, ", ".join(others) or "Direction")

@@ -9,11 +9,14 @@ from hashfed.space.codespace import CodeSpace
 from hashfed.tables import Table
 from hashfed_sim.simulation.outcome import Outcome
 
+_CHUNK_CLASSES = 256
+
 
 def class_distances(space: CodeSpace) -> Iterator[NDArray[np.int64]]:
     """For each class, the Hamming distance from its code to every class's."""
     codes = space.class_codes.astype(np.float32)
-    return (((space.bits - code @ codes) / 2).astype(np.int64) for code in codes.T)
+    for start in range(0, len(space.classes), _CHUNK_CLASSES):
+        yield from ((space.bits - codes[:, start : start + _CHUNK_CLASSES].T @ codes) / 2).astype(np.int64)
 
 
 def quality(outcome: Outcome, k: int) -> Table:

@@ -154,6 +154,10 @@ class Planner:
             for note in dict.fromkeys(note for rows in blocks.values() for note in rows.notes):
                 log.info("%s: %s", owner.name, note)
             with located(origin):
+                if not labels_of(blocks["train"], len(classes)).any():
+                    raise HashfedError(
+                        "no row of train has a label, so there is nothing to learn. Label some."
+                    )
                 check_items(blocks.get("items", blocks["train"]))
             self._read[known] = blocks
         return self._read[known]

@@ -31,7 +31,7 @@ class Options:
 
 def run_study(file: Path, variants: Sequence[Variant], out: Path, options: Options) -> Results:
     swept = [key for key in variants[0].changes if len({v.changes[key] for v in variants}) > 1]
-    with replacing(out) as draft, _cache_in(out) as cache:
+    with replacing(out, "simulate") as draft, _cache_in(out) as cache:
         planner = Planner(file, cache)
         plans = [planner.plan(variant.config) for variant in variants]
         runs = []

@@ -1,0 +1,41 @@
+import pytest
+
+from hashfed import HashfedError
+from hashfed_sim.simulation import study
+from hashfed_sim.simulation.sweep import variants
+from simulating import owner, write_federation
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    """Three owners with no class in common."""
+    monkeypatch.setattr(study, "write_report", lambda *_: None)
+    split = {"owners": 3, "by": "classes"}
+    file = write_federation(tmp_path, owner(tmp_path, "site", "image", 8, 200, split=split, cohort="sites"))
+
+    def run(*settings, runtime="inprocess"):
+        planned = variants(file, settings)
+        return study.run_study(file, planned, tmp_path / runtime, study.Options(runtime, trec=True))
+
+    return run
+
+
+def test_a_cohort_beats_training_alone_and_ranks_alike_in_both_runtimes(simulate, tmp_path):
+    alone = simulate("cohort=null").runs[0].outcome
+    together = simulate("cohort.rounds=12")
+    assert together.runs[0].outcome.mean_map > alone.mean_map + 0.2
+    assert all("masked sums" in entry.sent for entry in together.runs[0].outcome.owners)
+    assert "Validation alone" in together.text()
+    simulate("cohort.rounds=12", runtime="processes")
+    here, apart = (tmp_path / name / "runs" / "image-to-image.trec" for name in ("inprocess", "processes"))
+    assert here.read_bytes() == apart.read_bytes()
+
+
+def test_too_small_a_cohort_is_refused(simulate):
+    with pytest.raises(HashfedError, match="cohort sites: it has 2 members, and needs 3"):
+        simulate("split.owners=2")
+
+
+def test_a_cohort_that_fails_says_why(simulate):
+    with pytest.raises(HashfedError, match=r"Cohort sites failed\. site-\d: .*max_megabytes"):
+        simulate("cohort.max_megabytes=0.01")
