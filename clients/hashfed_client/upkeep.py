@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from hashfed.errors import HashfedError
 from hashfed.runtime.backups import Layout
 from hashfed.runtime.checkups import check_disk, check_private, examine
-from hashfed.runtime.locks import locked
+from hashfed.runtime.locks import is_running, locked
 from hashfed.storage import write_atomically
 from hashfed.tables import Table, moment
 from hashfed.trust.invites import address
@@ -17,6 +17,7 @@ from hashfed_client.folder import CONFIG_FILE, STATE_FOLDER, OwnerFolder
 from hashfed_client.identity import IDENTITY_FILES, KEY_FILE
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.link.gateway import greet
+from hashfed_client.status import training_status
 
 # A cohort's one-time masking keys are left out: bringing them back could use a mask twice.
 _LAYOUT = Layout(
@@ -58,6 +59,18 @@ def write_flower_keys(folder: OwnerFolder) -> tuple[Path, Path]:
     return private, public
 
 
+def check_ready(folder: OwnerFolder) -> None:
+    state = training_status(folder).state if is_running(folder.run_lock) else "not running"
+    if state != "ready":
+        raise HashfedError(f"Not ready: {state}. `hashfed owner status` says more.")
+    with closing(BrokerLink(folder)) as link:
+        (own,) = (member for member in link.members() if member.name == folder.identity().name)
+    if not own.online or own.counts != {tally.modality: tally.items for tally in folder.collection.tallies()}:
+        raise HashfedError(
+            "Not ready: the broker has yet to hear of every item. Wait, or read the owner's log."
+        )
+
+
 def _settings(folder: OwnerFolder) -> str:
     folder.config()
     return f"{folder.config_file} is valid. `hashfed owner check` reads the data too."
@@ -66,9 +79,9 @@ def _settings(folder: OwnerFolder) -> str:
 def _network(folder: OwnerFolder) -> str:
     port = greet(folder).broker_port
     with closing(BrokerLink(folder)) as link:
-        owners = len(link.members())
+        link.members()
     known = folder.identity().membership
-    return f"The gateway at {address(known.host, known.port)} and the broker on port {port} answer; {owners} owners."
+    return f"The gateway at {address(known.host, known.port)} and the broker on port {port} answer."
 
 
 def _clock(folder: OwnerFolder) -> str:

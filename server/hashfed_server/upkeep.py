@@ -101,7 +101,7 @@ def _certificates(folder: CoordinatorFolder) -> str:
         raise HashfedError(
             f"The certificates of {', '.join(expired)} have expired. Invite them again, or revoke them."
         )
-    return f"The authority is {certificates.fingerprint(authority)}, good until {authority.not_valid_after_utc:%Y}."
+    return f"The authority's fingerprint is {certificates.fingerprint(authority)}."
 
 
 def _device(folder: CoordinatorFolder) -> str:

@@ -5,10 +5,13 @@ import io
 import json
 from types import SimpleNamespace
 
+import grpc
+import httpx
 import numpy as np
+import psutil
 import pytest
 
-from federating import CLASSES, blobs, hashfed, owner_files
+from federating import CLASSES, blobs, hashfed, owner_files, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_sim.local import LocalFederation, write_owner
@@ -177,3 +180,77 @@ def test_withdrawing_removes_everything(world):
     hashfed("owner", "remove", "--all", "-d", world.root / "photos")
     assert ids(world.radio.search(classes="car", scope=Scope(owners="photos"))) == []
     assert list(world.federation.coordinator.codes.live_items("photos")) == []
+
+
+@pytest.fixture
+def wiretap(monkeypatch):
+    """Every byte that this process hands to HTTP or gRPC, before TLS hides it."""
+    sent = []
+    send, open_channel = httpx.Client.send, grpc.secure_channel
+
+    def recording_send(client, request, **options):
+        sent.append(repr((request.url, request.headers.raw)).encode() + request.read())
+        return send(client, request, **options)
+
+    def recorded(kind):
+        def method(path, request_serializer, **options):
+            def serialize(message):
+                sent.append(request_serializer(message))
+                return sent[-1]
+
+            return kind(path, request_serializer=serialize, **options)
+
+        return method
+
+    def recording_channel(*arguments):
+        real = open_channel(*arguments)
+        return SimpleNamespace(
+            unary_unary=recorded(real.unary_unary),
+            stream_stream=recorded(real.stream_stream),
+            close=real.close,
+        )
+
+    monkeypatch.setattr(httpx.Client, "send", recording_send)
+    monkeypatch.setattr(grpc, "secure_channel", recording_channel)
+    return sent
+
+
+def test_marker_values_in_the_features_never_leave(world, wiretap):
+    config = owner_files(world.root / "guarded", "scan", 9) | {"share": ["title", "preview"]}
+    features, markers = (
+        np.load(world.root / "guarded/features.npy"),
+        np.float32([7.654321, -3.141592, 0.987654]),
+    )
+    features[:, 0] = markers[0]
+    features[::2, 1], features[1::2, 1] = markers[1:]
+    np.save(world.root / "guarded/features.npy", features)
+    folder = world.federation.admit("guarded", config)
+
+    def is_found():
+        return world.photos.search(classes="car", scope=Scope(owners="guarded"))[0].hits
+
+    with running_here(folder), connect(folder.path) as client:
+        world.federation.wait(is_found, "the published codes")
+        client.add(["added"], features[:1])
+        client.search(features[:3])
+        write_owner(folder.path, config | {"codes": "hold"})
+        world.federation.wait(
+            lambda: world.federation.coordinator.codes.terms()["guarded"].hold and is_found(), "held codes"
+        )
+        world.federation.wait(lambda: b'"ready"' in b"".join(wiretap), "a status")
+
+    everything = b"".join(wiretap)
+    assert b"bird-0" in everything and b"added" in everything and b"CERTIFICATE REQUEST" in everything
+    for marker in markers:
+        forms = [np.array(marker, kind).tobytes() for kind in ("<f4", ">f4", "<f8", ">f8")]
+        assert not [form for form in [*forms, str(marker)[:7].encode()] if form in everything]
+    assert len(everything) < (folder.state / folder.collection.trained().file).stat().st_size
+
+
+def test_the_coordinator_never_loads_torch(world):
+    def has_torch(process):
+        return any("libtorch" in region.path for region in process.memory_maps())
+
+    coordinator = psutil.Process(world.federation.parties["coordinator"].pid)
+    assert has_torch(psutil.Process())
+    assert not any(map(has_torch, [coordinator, *coordinator.children(recursive=True)]))

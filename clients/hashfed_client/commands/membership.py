@@ -46,7 +46,7 @@ def init(
         raise HashfedError(f"{file} exists already, and is left as it is. Edit it, or use another folder.")
     if name is not None:
         check_name(name, "an owner")
-    text = (f"name: {name}\n" if name else "") + (draft_owner(path, None, folder) if path else _TEMPLATE)
+    text = draft_owner(path, name, folder) if path else (f'name: "{name}"\n' if name else "") + _TEMPLATE
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(file, text.encode())
     typer.echo(

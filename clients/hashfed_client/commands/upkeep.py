@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hashfed.errors import HashfedError
-from hashfed.options import HERE, AsJson, Folder, report_checkup
+from hashfed.options import HERE, AsJson, Folder, Wait, report_checkup, report_ready
 from hashfed.tables import moment
 from hashfed_client.commands.opening import open_folder
 
@@ -22,15 +21,12 @@ def doctor(as_json: AsJson = False, folder: Folder = HERE) -> None:
 
 
 @app.command()
-def ready(folder: Folder = HERE) -> None:
-    """Exit with 0 if the owner is running and has finished training. For health checks."""
-    from hashfed.runtime.locks import is_running
-    from hashfed_client.status import training_status
+def ready(wait: Wait = 0, folder: Folder = HERE) -> None:
+    """Exit with 0 if the owner is running and others can find its items. For health checks and scripts."""
+    from hashfed_client import upkeep
 
     owner = open_folder(folder)
-    if (state := training_status(owner).state if is_running(owner.run_lock) else "not running") != "ready":
-        raise HashfedError(f"Not ready: {state}. `hashfed owner status` says more.")
-    typer.echo("Ready.")
+    report_ready(lambda: upkeep.check_ready(owner), wait)
 
 
 @app.command()

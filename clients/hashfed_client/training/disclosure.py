@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.rows import Rows
+from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import ClassList
 from hashfed.tables import Table
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import MEMBERSHIP_FILE
 from hashfed_client.training.coding import check_items, fields_at, listed
-from hashfed_client.training.encoders import new_encoder
+from hashfed_client.training.encoders import encoder_for
 from hashfed_client.training.inputs import read_items, read_rows
 
 _NOTE = (
@@ -88,8 +89,8 @@ def check(folder: OwnerFolder, classes: ClassList | None = None) -> list[Table]:
         rows = read_rows(folder, "train", classes, None)
         items, by_label = read_items(folder, rows, classes)
         check_items(items)
-        if folder.received_space():
-            new_encoder(folder)
+        # Making an encoder checks the recipe and the device, in any code space.
+        encoder_for(config, folder.base, CodeSpace.build(2, 8))
         tables.insert(
             0, _data({"train": rows} | ({"items": items} if config.items else {}), classes is not None)
         )
@@ -113,7 +114,8 @@ def check(folder: OwnerFolder, classes: ClassList | None = None) -> list[Table]:
         leaving.add(
             "Masked sums over the labelled rows: class counts, each column's moments, gradients and "
             f"validation errors. The gradients come to at most {config.cohort.max_megabytes:g} MB",
-            f"coordinator, which cannot read them; {config.cohort.min_members} or more members read the total",
+            f"coordinator, which cannot read them; {config.cohort.min_members} or more members read the "
+            "total",
             "while the cohort trains",
         )
     leaving.add("A query's code or weights", "coordinator and holding owners", "when this owner searches")

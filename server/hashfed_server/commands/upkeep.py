@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hashfed.options import HERE, AsJson, Folder, report_checkup
+from hashfed.options import HERE, AsJson, Folder, Wait, report_checkup, report_ready
 from hashfed.tables import moment
 from hashfed_server.commands.opening import open_folder
 
@@ -21,12 +21,12 @@ def doctor(as_json: AsJson = False, folder: Folder = HERE) -> None:
 
 
 @app.command()
-def ready(folder: Folder = HERE) -> None:
-    """Exit with 0 if every part is serving. For health checks."""
+def ready(wait: Wait = 0, folder: Folder = HERE) -> None:
+    """Exit with 0 if every part is serving. For health checks and scripts."""
     from hashfed_server import upkeep
 
-    upkeep.check_ready(open_folder(folder))
-    typer.echo("Ready.")
+    coordinator = open_folder(folder)
+    report_ready(lambda: upkeep.check_ready(coordinator), wait)
 
 
 @app.command()

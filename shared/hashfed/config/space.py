@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from hashfed.config.blocks import Source
 from hashfed.config.loading import Section
-from hashfed.data.blocks import load_labels, read_classes
+from hashfed.data.classes import load_labels, read_classes
 from hashfed.space.codespace import CodeSpace, Coding, Scoring, Start
 
 

@@ -30,7 +30,7 @@ class _Array:
     shape: tuple[int, ...]
 
 
-def draft_owner(path: Path, name: str, folder: Path) -> str:
+def draft_owner(path: Path, name: str | None, folder: Path) -> str:
     """The text of an owner.yaml that will lie in `folder` and read the data at `path`."""
     path = locate(str(path), Path())
     inside = list_files(path) if path.is_dir() else []
@@ -62,7 +62,12 @@ def draft_owner(path: Path, name: str, folder: Path) -> str:
         "# A draft: check that the labels are the right ones, and give each modality a name that suits it.\n"
         "# Paths are relative to this file. Without `items`, the training rows are what others can find.\n"
         + _NO_LABELS * ("labels" not in train)
-        + yaml.safe_dump({"name": name, "train": train}, sort_keys=False, allow_unicode=True, width=1000)
+        + yaml.safe_dump(
+            ({"name": name} if name else {}) | {"train": train},
+            sort_keys=False,
+            allow_unicode=True,
+            width=1000,
+        )
     )
 
 

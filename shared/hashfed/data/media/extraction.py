@@ -73,7 +73,7 @@ def _read(reader: Any, item: Item, skipped: list[str]) -> Any:
         return reader(item) if item else None
     except ModuleNotFoundError as error:
         raise HashfedError(
-            f"reading {item} needs {error.name}. Run: pip install 'hashfed[media]'."
+            f"reading {item} needs {error.name}. In hashfed's source folder, run: pip install '.[media]'."
         ) from error
     except (OSError, ValueError) as error:
         cause = (

@@ -97,7 +97,7 @@ def _loading(name: str, kind: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise HashfedError(
-            f"raw {kind} needs {error.name}. Run: pip install 'hashfed[media]'.{other}"
+            f"raw {kind} needs {error.name}. In hashfed's source folder, run: pip install '.[media]'.{other}"
         ) from error
     # The hub, its HTTP client and each model's loader all raise errors of their own.
     except Exception as error:
