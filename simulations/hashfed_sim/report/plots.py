@@ -147,6 +147,7 @@ def code_distances(figure: Figure, outcome: Outcome) -> None:
         pairs += np.bincount(row[:number], minlength=len(pairs))
     apart = np.flatnonzero(pairs)
     right.bar(apart, pairs[apart], width=max(0.8, space.bits / 100), color=_BLUE)
+    right.set_xticks(range(0, space.bits + 1, space.bits // 8))
     right.set(xlim=(0, space.bits), xlabel="Bits apart", ylabel="Pairs of classes")
     right.set_title(f"The closest pair differs in {apart[0]} of {space.bits} bits")
     right.yaxis.set_major_locator(MaxNLocator(integer=True))

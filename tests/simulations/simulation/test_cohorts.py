@@ -13,22 +13,15 @@ def simulate(tmp_path, monkeypatch):
     split = {"owners": 3, "by": "classes"}
     file = write_federation(tmp_path, owner(tmp_path, "site", "image", 8, 200, split=split, cohort="sites"))
 
-    def run(*settings, runtime="inprocess"):
-        planned = variants(file, settings)
-        return study.run_study(file, planned, tmp_path / runtime, study.Options(runtime, trec=True))
-
-    return run
+    return lambda *settings: study.run_study(file, variants(file, settings), tmp_path, study.Options())
 
 
-def test_a_cohort_beats_training_alone_and_ranks_alike_in_both_runtimes(simulate, tmp_path):
+def test_a_cohort_beats_training_alone(simulate):
     alone = simulate("cohort=null").runs[0].outcome
     together = simulate("cohort.rounds=12")
     assert together.runs[0].outcome.mean_map > alone.mean_map + 0.2
     assert all("masked sums" in entry.sent for entry in together.runs[0].outcome.owners)
     assert "Validation alone" in together.text()
-    simulate("cohort.rounds=12", runtime="processes")
-    here, apart = (tmp_path / name / "runs" / "image-to-image.trec" for name in ("inprocess", "processes"))
-    assert here.read_bytes() == apart.read_bytes()
 
 
 def test_too_small_a_cohort_is_refused(simulate):

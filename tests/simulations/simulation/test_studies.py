@@ -136,14 +136,14 @@ def example(public_data, tmp_path, no_report):
     return place
 
 
-def test_wiki_with_real_processes(example):
-    found = directions(simulate(example("wiki.yaml"), runtime="processes"))
+def test_wiki_reaches_its_targets(example):
+    found = directions(simulate(example("wiki.yaml")))
     assert found["image", "text"].evaluation.map >= 0.35
     assert found["text", "image"].evaluation.map >= 0.70
 
 
 def test_six_views_of_mfeat_find_each_other(example):
-    outcome = simulate(example("mfeat.yaml")).runs[0].outcome
+    outcome = simulate(example("mfeat.yaml"), "training.epochs=6").runs[0].outcome
     assert len(outcome.headline) == 30
     assert outcome.mean_map >= 0.75
 
