@@ -76,7 +76,7 @@ def precision_recall(figure: Figure, outcome: Outcome) -> None:
     styles = _styles(list(dict.fromkeys(d.item_modality for d, _ in scored)))
     columns = min(len(asking), 2 if len(asking) == 4 else 3)
     rows = -(-len(asking) // columns)
-    figure.set_size_inches(_WIDTH if columns > 1 else 6, 0.6 + rows * (2.4 if columns == 3 else 3))
+    figure.set_size_inches(_WIDTH, 0.6 + rows * (2.4 if columns == 3 else 3))
     panels = {name: figure.add_subplot(rows, columns, number) for number, name in enumerate(asking, 1)}
     for name, axes in panels.items():
         axes.set(title=f"{_short(name)} queries", xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall")
@@ -93,11 +93,15 @@ def precision_recall(figure: Figure, outcome: Outcome) -> None:
 
 def convergence(figure: Figure, outcome: Outcome) -> None:
     figure.set_size_inches(_WIDTH, 3.4)
-    axes, styles = figure.subplots(), _styles([owner.name for owner in outcome.owners])
-    for owner in outcome.owners:
-        losses = owner.report.losses
+    # The members of a cohort have one loss between them.
+    curves = {
+        f"cohort {o.report.cohort['name']}" if o.report.cohort else o.name: o.report.losses
+        for o in outcome.owners
+    }
+    axes, styles = figure.subplots(), _styles(list(curves))
+    for name, losses in curves.items():
         marker = "." if len(losses) < 12 else ""
-        axes.plot(range(1, len(losses) + 1), losses, marker=marker, **styles[owner.name])
+        axes.plot(range(1, len(losses) + 1), losses, marker=marker, **styles[name])
     axes.set(xlabel="Epoch", ylabel="Training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)

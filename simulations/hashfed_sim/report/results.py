@@ -81,7 +81,7 @@ class Results:
             "MAP over seeds",
             [*keys, "Direction", "MAP", "Deviation", "Chance", "Seeds"],
             [[*s.set.values(), s.direction, s.map, s.deviation, s.chance, s.seeds] for s in self.summaries()],
-            "\n".join(["The mean is over the directions across modalities.", *counts]),
+            "\n".join(["The mean is over the directions across modalities, if there are any.", *counts]),
         )
 
     def figures(self) -> dict[str, Table]:
