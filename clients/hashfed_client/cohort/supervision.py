@@ -1,5 +1,6 @@
 """Keeps a member's training going, beside `owner run` or inside the ClientApp, and says where it stands."""
 
+import atexit
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _PAUSE_SECONDS = 0.005
 _MOST_DEATHS = 3
 
 _inline: dict[Path, tuple[str, Iterator[int]]] = {}
+# A paused job must be closed while its module still exists.
+atexit.register(_inline.clear)
 
 
 def await_job(folder: OwnerFolder, attempt: Attempt, step: int) -> None:

@@ -1,4 +1,4 @@
-"""A member's own checks on the list of members and on their offers. It takes nothing on the coordinator's word."""
+"""A member's own checks on the list of members and their offers, whatever the coordinator says."""
 
 import hashlib
 import json

@@ -47,7 +47,7 @@ def _stream(key: bytes, step: int, size: int) -> int:
 class Masks:
     """One member's masks for one attempt. `context` is a digest of all that the members agreed to.
 
-    The first member by name deals: it alone adds the mask that hides the total, and seals its key for the rest.
+    The first by name deals: it alone adds the mask that hides the total, and seals its key for the rest.
     """
 
     def __init__(self, name: str, key: X25519PrivateKey, public: Mapping[str, bytes], context: bytes) -> None:

@@ -18,7 +18,7 @@ class CohortConfig(Section):
     partners: dict[Name, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] | None = None
     """The other members, each with the fingerprint of its key. Anybody admitted, if left out."""
     allow_changes: bool = False
-    """Whether the cohort may start again with other members, which shows the first sums of those who differ."""
+    """Whether it may start again with other members, which shows the first sums of those who differ."""
     max_megabytes: Annotated[float, Field(gt=0)] = 500
     rounds: Annotated[int, Field(ge=4, le=10_000)] = 120
     """The most rounds of gradients. This key and the next two must be the same at every member."""

@@ -19,9 +19,8 @@ from hashfed.learning.mhn import HashingNetwork
 from hashfed.learning.model import Rows
 
 _RATE = 0.02
-_WARM_UP_STEPS = 5
 _BETAS = 0.8, 0.95
-_WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 0.5
 # Well above the fixed point's rounding, which Adam would otherwise magnify into full steps.
 _EPSILON = 1e-6
 _BATCH_ROWS = 4096
@@ -74,7 +73,10 @@ class FlatNetwork:
 
 
 class Descent:
-    """The rate rises for a few steps, holds, and falls to zero over the second half of `steps`."""
+    """The rate rises over the first third of `steps`, and falls to zero over the second half.
+
+    The slow rise lets validation stop noisy data, which overfits within ten full steps, at its best.
+    """
 
     def __init__(self, weights: Floats, steps: int) -> None:
         self.weights, self.taken, self._steps = weights, 0, steps
@@ -83,7 +85,7 @@ class Descent:
 
     def step(self, gradient: Floats) -> None:
         """Loshchilov and Hutter 2019, algorithm 2."""
-        rate = _RATE * min((self.taken + 1) / _WARM_UP_STEPS, 1, 2 * (1 - self.taken / self._steps))
+        rate = _RATE * min(3 * (self.taken + 1) / self._steps, 1, 2 * (1 - self.taken / self._steps))
         first, second = _BETAS
         self._faded = self._faded[0] * first, self._faded[1] * second
         self._mean = first * self._mean + (1 - first) * gradient

@@ -1,7 +1,7 @@
 """Real numbers as fixed-point fields that can be added across members without overflow.
 
 Learning is written as generators that yield a member's share of a sum and are sent the total. A share is a
-function, so that a member which resumes can run through its stored totals without working any share out again.
+function, so that a member which resumes runs through its stored totals without working any share out.
 """
 
 import hashlib

@@ -1,0 +1,73 @@
+"""A cohort's members in this process, without masks, which change no total; and as real processes."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hashfed import CodeSpace
+from hashfed.cohort.masking import add
+from hashfed.errors import HashfedError
+from hashfed.learning.cohort.sums import Exchange
+from hashfed.learning.model import Labels, Rows
+from hashfed_sim.local import LocalFederation
+
+T = TypeVar("T")
+_MOST_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Cost:
+    rounds: int
+    bytes_sent: int
+    """By each member."""
+    seconds: float
+
+
+def together(members: Sequence[Exchange[T]]) -> tuple[list[T], Cost]:
+    """Run the members' exchanges in step, adding their shares as the coordinator would."""
+    start, rounds, sent = time.perf_counter(), 0, 0
+    shares, results = [next(member) for member in members], list[T]()
+    while not results:
+        messages = [share() for share in shares]
+        total, shares = add(messages, len(messages[0])), []
+        rounds, sent = rounds + 1, sent + len(total)
+        for member in members:
+            try:
+                shares.append(member.send(total))
+            except StopIteration as end:
+                results.append(end.value)
+    return results, Cost(rounds, sent, time.perf_counter() - start)
+
+
+def with_processes(
+    space: CodeSpace, features: Any, labels: Labels, parts: Sequence[Rows], rounds: int
+) -> Cost:
+    """From listing members that have trained alone, until all have installed the cohort's encoder."""
+    names = [f"member{number}" for number in range(1, len(parts) + 1)]
+    with (
+        tempfile.TemporaryDirectory() as root,
+        LocalFederation(Path(root), space, {"OMP_NUM_THREADS": "1"}, name="bench") as federation,
+    ):
+        federation.serve()
+        for name, rows in zip(names, parts, strict=True):
+            train = {"features": {"image": "features.npy"}, "labels": "labels.npy"}
+            owner = federation.admit(name, {"train": train, "cohort": {"name": "bench", "rounds": rounds}})
+            np.save(owner.path / "features.npy", features[rows])
+            np.save(owner.path / "labels.npy", labels[rows])
+            federation.start(name)
+        federation.wait_ready(*names, seconds=_MOST_SECONDS)
+        start, cohorts = time.perf_counter(), federation.coordinator.cohorts
+        cohorts.start("bench", names)
+        federation.wait(lambda: not cohorts.get("bench").is_active, "the cohort", _MOST_SECONDS)
+        seconds, cohort = time.perf_counter() - start, cohorts.get("bench")
+        if cohort.state == "failed":
+            raise HashfedError(cohort.describe())
+        sent = max(
+            sum(entry.bytes for entry in owner.ledger.totals()) for owner in federation.owners.values()
+        )
+        return Cost(cohort.step, sent, seconds)
