@@ -206,6 +206,11 @@ def test_a_dropped_file_is_searched_and_a_bad_one_is_explained(world):
         expect(page.locator("#outcome .bad")).to_contain_text("is over 20 MB")
 
 
+def test_a_raw_file_goes_through_the_owners_extractor(world):
+    upload = {"name": "My notes: 2.TXT", "content": base64.b64encode(b"a sail in the harbour").decode()}
+    assert post(world, "library", {"file": upload}).json()["hits"][0]["classes"][0] == "boat"
+
+
 def test_an_uploads_name_is_never_a_path(world, tmp_path):
     features, labels = blobs(12, 2)
     target = tmp_path / "kept.npy"

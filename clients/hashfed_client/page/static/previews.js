@@ -8,25 +8,30 @@ const AT_ONCE = 4;
 const AT_ONCE_AN_OWNER = 2;
 
 export class Previews {
+  #unseen = new Map();
   #waiting = [];
   #asking = [];
   #gaps = new Map();
   #signal;
+  // One observer reports its nodes in order, so the best hits are asked for first.
+  #observer = new IntersectionObserver((entries) => {
+    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+      this.#observer.unobserve(target);
+      if (this.#unseen.has(target)) this.#waiting.push(this.#unseen.get(target));
+      this.#unseen.delete(target);
+      this.#advance();
+    }
+  }, { rootMargin: "100px" });
 
   constructor(signal) {
     this.#signal = signal;
+    signal.addEventListener("abort", () => this.#observer.disconnect());
   }
 
   /** Calls `show` with the item's preview, or with only the `gap` that explains its absence. */
   whenSeen(node, { owner, modality, id }, show) {
-    const observer = new IntersectionObserver((entries) => {
-      if (!entries.some((entry) => entry.isIntersecting)) return;
-      observer.disconnect();
-      this.#waiting.push({ owner, modality, id, show });
-      this.#advance();
-    }, { rootMargin: "100px" });
-    observer.observe(node);
-    this.#signal.addEventListener("abort", () => observer.disconnect());
+    this.#unseen.set(node, { owner, modality, id, show });
+    this.#observer.observe(node);
   }
 
   async #advance() {
