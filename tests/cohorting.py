@@ -2,8 +2,8 @@
 
 import numpy as np
 import yaml
-from federating import CLASSES, blobs
 
+from federating import CLASSES, blobs
 from hashfed import CodeSpace
 from hashfed_client.training.job import train
 from hashfed_server.folder import CoordinatorFolder

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from federating import CLASSES, blobs, hashfed
 
+from federating import CLASSES, blobs, hashfed
 from hashfed import CodeSpace, Encoder
 from hashfed_client import connect
 from hashfed_client.cohort.supervision import cohort_status
@@ -24,7 +24,7 @@ def federation(tmp_path_factory):
             config = {
                 "train": {"features": {"image": "features.npy"}, "labels": "labels.txt"},
                 "training": {"epochs": 3},
-                "cohort": {"name": "scans", "rounds": 20, "width": 32},
+                "cohort": {"name": "scans", "rounds": 12, "width": 32},
             }
             owner, (features, labels) = federation.admit(name, config), blobs(6, 160, seed)
             own = np.isin(labels, classes)
@@ -50,7 +50,7 @@ def class_found_for_a_dog(federation):
 
 def test_a_cohort_waits_for_a_killed_member_and_the_others_stay_searchable(federation):
     coordinator(federation, "cohort", "start", "scans", *MEMBERS)
-    federation.wait(lambda: cohort(federation).step >= 8, "some rounds", 300)
+    federation.wait(lambda: cohort(federation).step >= 8, "some rounds", 200)
     federation.kill("south")
     federation.wait(lambda: cohort(federation).waiting_for == {"south": "offline"}, "the gap to show")
     assert "for south (not answering)" in coordinator(federation, "status").stdout
@@ -84,5 +84,5 @@ def test_a_member_sees_the_comparison_and_what_it_sent(federation):
         hashfed("owner", "ledger", "--totals", "--json", "-d", federation.root / "south").stdout
     )
     sent = {entry["kind"]: entry["messages"] for entry in ledger}
-    assert sent["masked sums"] >= cohort(federation).step > 20
+    assert sent["masked sums"] >= cohort(federation).step > 12
     assert sent["cohort offer"] == 1

@@ -55,8 +55,8 @@ def check_members(
     if (gone := sorted(set(earlier) - set(members))) and not (config.allow_changes and all(earlier.values())):
         raise RefusalError(
             "consent",
-            f"Going on without {listing(gone)} would show their sums to the rest, and not every member agreed "
-            "to that beforehand (cohort.allow_changes). Have the coordinator keep the same members.",
+            f"Going on without {listing(gone)} would show their sums to the rest, and not every member "
+            "agreed to that beforehand (cohort.allow_changes). Have the coordinator keep the same members.",
         )
 
 

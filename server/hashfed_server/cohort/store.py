@@ -95,9 +95,9 @@ class Cohorts:
             against := [m for m, allows in earlier.items() if not allows]
         ):
             raise HashfedError(
-                f"Cohort {name} has exchanged sums, so going on without {listing(gone)} would show their sums "
-                f"to the rest. {listing(against)} did not agree to that beforehand (cohort.allow_changes). "
-                "Keep the same members, and wait for any that is away."
+                f"Cohort {name} has exchanged sums, so going on without {listing(gone)} would show their "
+                f"sums to the rest. {listing(against)} did not agree to that beforehand "
+                "(cohort.allow_changes). Keep the same members, and wait for any that is away."
             )
         cohort = Cohort(
             name=name,

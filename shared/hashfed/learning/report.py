@@ -74,6 +74,7 @@ class TrainingReport:
             )
         return [
             f"This is the encoder of cohort {facts['name']} ({', '.join(facts['members'])}). It learned "
-            f"{facts['classes']} classes from {facts['rows']:,} rows; this owner alone has {facts['own_classes']}.",
+            f"{facts['classes']} classes from {facts['rows']:,} rows; "
+            f"this owner alone has {facts['own_classes']}.",
             scores,
         ]

@@ -30,9 +30,9 @@ _SPLITS: dict[str, Way] = {"even": "even", f"Dirichlet {_ALPHA}": "dirichlet", "
 _NOTE = (
     "Held-out rows are dealt evenly to the owners, whose encoders code them as queries and items. MAP is the "
     "mean of both directions. Rounds and MB, for each member, are the most of the two views; seconds are for "
-    f"both views and all owners, in one process. FedAvg takes one local pass a round. Its rate {RATES}, batch "
-    f"{BATCHES}, rounds and temperature are tuned on pooled validation rows for each view and split; its "
-    "seconds include that tuning, but its rounds and MB do not."
+    f"both views and all owners, in one process. FedAvg takes one local pass a round. Its rate {RATES}, "
+    f"batch {BATCHES}, rounds and temperature are tuned on pooled validation rows for each view and split; "
+    "its seconds include that tuning, but its rounds and MB do not."
 )
 
 Result = tuple[NDArray[Any], Cost]
@@ -43,7 +43,9 @@ class _Study:
     def __init__(self, pair: Pair, options: Options) -> None:
         self.pair, self.data = pair, pair.data
         self.space = CodeSpace.build(self.data.labels.shape[1], _BITS)
-        self.config = CohortConfig(name="bench", **{"rounds": _QUICK_ROUNDS} if options.quick else {})
+        self.config = (
+            CohortConfig(name="bench", rounds=_QUICK_ROUNDS) if options.quick else CohortConfig(name="bench")
+        )
         self._training = Training(epochs=1) if options.quick else None
 
     def parts(self, way: Way) -> list[Rows]:

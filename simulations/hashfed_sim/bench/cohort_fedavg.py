@@ -36,7 +36,7 @@ class Averaged:
 
 
 class _Run:
-    """Each round, every member takes one pass of SGD with momentum, at a rate that falls over `most` rounds."""
+    """A round is one pass of SGD with momentum at each member. The rate falls over `most` rounds."""
 
     def __init__(
         self, x: torch.Tensor, y: Labels, parts: Sequence[Rows], tuning: tuple[float, int], most: int
@@ -63,7 +63,7 @@ class _Run:
         rate, size = self.tuning
         rate *= min(1, 2 * (1 - self.rounds / self._most))
         optimiser = torch.optim.SGD(self.network.train().parameters(), rate, momentum=0.9, weight_decay=1e-4)
-        for batch in torch.randperm(len(x)).split(size):
+        for batch in torch.split(torch.randperm(len(x)), size):
             optimiser.zero_grad()
             torch.autograd.backward(class_loss(self.network([x[batch]]), y[batch], False))
             optimiser.step()
@@ -91,7 +91,7 @@ class _Run:
 
 
 def fedavg(features: Any, labels: Labels, parts: Sequence[Rows], held_out: Any, most: int) -> Averaged:
-    """Every tuning gets a quarter of `most` rounds and the best two get all. The winner trains on every row."""
+    """Each tuning gets a quarter of `most` rounds, and the best two all. The winner trains on every row."""
     logging.getLogger("flwr").setLevel(logging.WARNING)
     scaling = best_scaling(features, labels, np.arange(len(labels)), False)
     x, (train, check) = torch.from_numpy(scaling.apply(features)), split(labels, 0)

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cohorting import SPACE, cohort_of_encoder, new_coordinator, new_member, set_cohort
 
+from cohorting import SPACE, cohort_of_encoder, new_coordinator, new_member, set_cohort
 from hashfed import HashfedError
 from hashfed.cohort.masking import add
 from hashfed.cohort.messages import Call

@@ -6,9 +6,9 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from cohorting import COHORT, cohort_of_encoder, new_coordinator, new_member, set_cohort
 from typer.testing import CliRunner
 
+from cohorting import COHORT, cohort_of_encoder, new_coordinator, new_member, set_cohort
 from hashfed import HashfedError
 from hashfed_client.cohort.supervision import cohort_status, run_job_here
 from hashfed_client.flower import app as client_app

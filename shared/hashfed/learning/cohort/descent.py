@@ -56,7 +56,7 @@ class FlatNetwork:
 
     @torch.no_grad()
     def holding(self, weights: Floats) -> HashingNetwork:
-        parts = torch.from_numpy(weights).split([shape.numel() for shape in self._shapes.values()])
+        parts = torch.split(torch.from_numpy(weights), [shape.numel() for shape in self._shapes.values()])
         for (name, parameter), part in zip(self._parameters.items(), parts, strict=True):
             parameter[self._picks[name]] = part.view(self._shapes[name]).to(parameter)
         return self.network.eval()

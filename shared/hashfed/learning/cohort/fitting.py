@@ -169,7 +169,9 @@ class Fit:
         truth = torch.from_numpy(self._labels[feed.rows]).to(scores)
         errors = [float((self._calibration(slope)(scores) - truth).square().sum()) for slope in _SLOPES]
         # Over the classes too, where each can be wrong, to stay within the bound.
-        return np.array(errors) / self._all_validation / (truth.shape[1] if self._multi_label else 1)
+        return np.asarray(
+            np.divide(errors, self._all_validation * (truth.shape[1] if self._multi_label else 1))
+        )
 
     def _scores(self, weights: Floats, feed: Feed) -> torch.Tensor:
         if not len(feed):
