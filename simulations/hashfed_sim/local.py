@@ -17,6 +17,7 @@ from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
 from hashfed_client.folder import CONFIG_FILE, OwnerFolder
 from hashfed_client.link.gateway import join
+from hashfed_server.broker.vitals import Snapshot
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.settings import Settings
 
@@ -91,9 +92,12 @@ class LocalFederation:
         return self.parties[name]
 
     def serve(self) -> None:
-        """Start the coordinator, and wait until owners can join."""
+        """Start the coordinator, and wait until owners can join and publish. Flower takes longer."""
         self.start(COORDINATOR)
-        self.wait(lambda: self.answers("/healthz"), "the gateway")
+        self.wait(
+            lambda: Snapshot.read(self.coordinator.state).is_fresh and self.answers("/healthz"),
+            "the coordinator",
+        )
 
     def answers(self, path: str) -> bool:
         trust = ssl.create_default_context(cafile=self.coordinator.authority_file)

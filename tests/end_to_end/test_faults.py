@@ -31,6 +31,10 @@ def federation(tmp_path_factory):
             put_codes(federation.admit(name, {"codes": codes}), SPACE, 30)
         with running_here(*federation.owners.values()):
             wait_until_found(federation, keeper=30, giver=30)
+            with closing(BrokerLink(federation.owners["asker"])) as link:
+                federation.wait(
+                    lambda: all(member.counts == {"image": 30} for member in link.members()), "counts"
+                )
             yield federation
     assert not any("Traceback" in log.read_text() for log in federation.root.glob("*.log"))
 

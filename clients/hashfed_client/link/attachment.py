@@ -6,6 +6,7 @@ from queue import SimpleQueue
 from hashfed.config.owner import OwnerConfig
 from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once, log
+from hashfed.space.codespace import CodeSpace
 from hashfed.wire import broker_pb2 as pb
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import ShutOutError
@@ -30,7 +31,7 @@ class Attachment:
         self._stop = stop
         self._holder = Holder(folder, folder.identity().name)
         self._outbox: Outbox | None = None
-        self._published: tuple[Outbox, Head, OwnerConfig] | None = None
+        self._published: tuple[Outbox, Head, OwnerConfig, CodeSpace | None] | None = None
 
     def is_current(self) -> bool:
         """Whether searches see everything in the collection."""
@@ -76,11 +77,13 @@ class Attachment:
         if self._link.renew_if_due():
             log.info("Renewed the certificate.")
         # A new stream may lead to a restored broker, so it counts as a change too.
-        state = outbox, self._folder.collection.head(), self._folder.config()
+        config = self._folder.config()
+        state = outbox, self._folder.collection.head(), config, self._folder.received_space()
         if state == self._published:
             return
         publish(self._folder, self._link)
-        if state[2].codes == "hold" and (catalog := self._holder.catalog()):
+        if config.codes == "hold" and (catalog := self._holder.catalog()):
+            catalog.arrange()
             outbox.put((pb.Answer(counts=catalog.counts()), "item counts", "coordinator"))
         self._published = state
 

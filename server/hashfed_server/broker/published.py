@@ -51,9 +51,7 @@ class Published:
         catalog = Catalog(owner, self._space)
         for batch in self._store.live_items(owner):
             apply_changes(catalog, batch)
-        # The first search would otherwise do this, and keep every other waiting.
-        for modality in catalog.counts():
-            catalog.shelf(modality).arranged()
+        catalog.arrange()
         return catalog
 
     def _checked(self, owner: str, request: pb.SyncRequest) -> list[Change]:

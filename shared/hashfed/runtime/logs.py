@@ -31,7 +31,8 @@ class _Handler(logging.Handler):
             line = f"{when.astimezone():%H:%M:%S} {level}{text}"
         try:
             # Looked up each time, since a progress bar replaces the stream to keep itself at the bottom.
-            print(line, file=sys.stderr, flush=True)
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
         except OSError:
             self.handleError(record)
 

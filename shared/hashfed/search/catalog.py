@@ -9,15 +9,11 @@ import numpy as np
 from hashfed.errors import HashfedError
 from hashfed.search.matches import Id, Match, merge
 from hashfed.search.requests import Request
-from hashfed.search.scan.planes import prepare
 from hashfed.search.scan.ranks import Ranks, rows_of, score_of, scores_of
 from hashfed.search.segment import Items, SegmentSearch
 from hashfed.search.shelf import Shelf
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import Codes, checked_codes
-
-# Preparing a query takes kilobytes, so a large batch is prepared in parts.
-_PREPARED = 256
 
 
 class Found(NamedTuple):
@@ -74,6 +70,11 @@ class Catalog:
     def counts(self) -> dict[str, int]:
         return {modality: size for modality, shelf in self._shelves.copy().items() if (size := len(shelf))}
 
+    def arrange(self) -> None:
+        """Do now the slow work that the first search after a load would do."""
+        for shelf in self._shelves.copy().values():
+            shelf.arranged()
+
     def shelf(self, modality: str) -> Shelf:
         """The items of one modality."""
         return self._shelves.setdefault(modality, Shelf(self.owner, modality, self.space))
@@ -97,20 +98,15 @@ class Catalog:
         if not revisions <= request.weights.keys():
             raise HashfedError("The query was made before the code space was revised. Ask again.")
         floor = request.least_score
-        for first in range(0, len(request), _PREPARED):
-            part = slice(first, first + _PREPARED)
-            queries = {
-                classes: prepare(request.weights[classes][part], request.hamming) for classes in revisions
-            }
-            for number in range(len(request))[part]:
-                least, after, found = floor, request.position(number), []
-                for modality, items, search in searches:
-                    ranks = search.best(queries[items.classes][number - first], request.k, least, after)
-                    if len(ranks):
-                        found.append(Found(modality, items, ranks))
-                    if len(ranks) == request.k:
-                        least = score_of(ranks[-1])
-                yield found
+        for number in range(len(request)):
+            least, after, found = floor, request.position(number), []
+            for modality, items, search in searches:
+                ranks = search.best(request.prepared(items.classes, number), request.k, least, after)
+                if len(ranks):
+                    found.append(Found(modality, items, ranks))
+                if len(ranks) == request.k:
+                    least = score_of(ranks[-1])
+            yield found
 
     def _matches(self, found: Found) -> list[Match]:
         modality, items, ranks = found

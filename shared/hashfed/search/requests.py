@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hashfed.errors import HashfedError
+from hashfed.search.scan.planes import Query, prepare
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import restrict
 from hashfed.space.scoring import integer_queries
+
+# Preparing a query takes kilobytes, so a large batch is prepared in parts.
+_PREPARED = 256
 
 Position = tuple[int, int]
 """A hit's place in a ranking: its score, then its tie."""
@@ -34,8 +38,21 @@ class Request:
     after: Sequence[Position | None] | None = None
     """For each query, the last hit of the page before."""
 
+    _latest_parts: dict[int, tuple[int, list[Query]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
     def __len__(self) -> int:
         return len(next(iter(self.weights.values())))
+
+    def prepared(self, classes: int, query: int) -> Query:
+        """One query, ready to scan the codes of one revision. Every catalog that is asked shares the work."""
+        part, number = divmod(query, _PREPARED)
+        latest = self._latest_parts.get(classes)
+        if latest is None or latest[0] != part:
+            weights = self.weights[classes][part * _PREPARED :][:_PREPARED]
+            latest = self._latest_parts[classes] = part, prepare(weights, self.hamming)
+        return latest[1][number]
 
     def position(self, query: int) -> Position | None:
         return None if self.after is None else self.after[query]
