@@ -35,7 +35,8 @@ from hashfed_client.link.gateway import UnreachableError, explained, greet
 _HEARTBEAT_SECONDS = 20
 _RETRY_SECONDS = 1.0
 # Flower has no way to wake a node, so it polls: briskly during an exchange, and ever less when idle.
-_BRISK_SECONDS, _CALM_SECONDS, _IDLE_SECONDS = 0.05, 0.5, 3.0
+# Any brisker, and a cohort's polls would take the SuperLink's time from its messages.
+_BRISK_SECONDS, _CALM_SECONDS, _IDLE_SECONDS = 0.2, 0.5, 3.0
 _PULL_SECONDS = 20.0
 
 
