@@ -1,7 +1,7 @@
 """The list of classes, and labels in any common form as a matrix over it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -233,3 +233,24 @@ def matching_labels(query_labels: Any, item_labels: Any) -> tuple[Labels, Labels
         _spread(asked, list(range(other)), other + 1),
         _spread(held, [columns.get(key, other) for key in item_keys], other + 1),
     )
+
+
+def classes_in(labels: Any) -> ClassList:
+    """The columns of 0/1 rows, or else the distinct labels in order, spelled as they were given."""
+    if (matrix := _indicator_rows(labels, "labels")) is not None:
+        return ClassList.of(matrix.shape[1])
+    keys = sorted(_mentions(labels)[0], key=lambda key: (isinstance(key, str), key))
+    if len(keys) < 2:
+        raise HashfedError("labels: CMTM needs at least two classes to tell apart. Label rows of another.")
+    if all(isinstance(key, int) for key in keys):
+        return ClassList.of(map(str, keys))
+    spellings = {_key(name): name for text in dict.fromkeys(_texts(labels)) for name in text.split(";")}
+    return ClassList.of(spellings.get(key, str(key)) for key in keys)
+
+
+def _texts(labels: Any) -> Iterator[str]:
+    if isinstance(labels, str):
+        yield labels
+    elif isinstance(labels, Iterable):
+        for label in labels if isinstance(labels, Sequence | Set) else np.asarray(labels):
+            yield from _texts(label)

@@ -1,6 +1,6 @@
 """CMTM on its own, for those who want classes rather than codes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from hashfed.learning.encoder import Encoder
 from hashfed.learning.report import TrainingReport
 from hashfed.learning.settings import Training
 from hashfed.space.codespace import CodeSpace
-from hashfed.space.labels import ClassList, _indicator_rows, _key, _mentions, label_matrix
+from hashfed.space.labels import classes_in, label_matrix
 from hashfed.storage import PathLike
 
 
@@ -67,7 +67,7 @@ class CMTM:
         """Train as `Encoder.fit` does. If any row has several labels, the model is multi-label."""
         if getattr(labels, "dtype", None) == np.bool_:
             labels = labels.astype(np.int8)
-        classes = _classes_in(labels)
+        classes = classes_in(labels)
         matrix = label_matrix(labels, classes)
         encoder = self._encoder_for(CodeSpace.build(classes, labels=matrix))
         self._encoder = encoder.fit(features, matrix, progress=progress, checkpoint=checkpoint)
@@ -99,24 +99,3 @@ class CMTM:
         model = cls(recipe=settings["base"], training=training, device=device, seed=settings["seed"])
         model._encoder = encoder
         return model
-
-
-def _classes_in(labels: Any) -> ClassList:
-    """The columns of 0/1 rows, or else the distinct labels in order, spelled as they were given."""
-    if (matrix := _indicator_rows(labels, "labels")) is not None:
-        return ClassList.of(matrix.shape[1])
-    keys = sorted(_mentions(labels)[0], key=lambda key: (isinstance(key, str), key))
-    if len(keys) < 2:
-        raise HashfedError("labels: CMTM needs at least two classes to tell apart. Label rows of another.")
-    if all(isinstance(key, int) for key in keys):
-        return ClassList.of(map(str, keys))
-    spellings = {_key(name): name for text in dict.fromkeys(_texts(labels)) for name in text.split(";")}
-    return ClassList.of(spellings.get(key, str(key)) for key in keys)
-
-
-def _texts(labels: Any) -> Iterator[str]:
-    if isinstance(labels, str):
-        yield labels
-    elif isinstance(labels, Iterable):
-        for label in labels if isinstance(labels, Sequence | Set) else np.asarray(labels):
-            yield from _texts(label)
