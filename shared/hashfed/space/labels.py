@@ -85,10 +85,20 @@ class ClassList:
     def position(self, name: str, origin: str = "classes") -> int:
         """Where the class that has, or once had, this name stands in the list."""
         if (position := self._positions.get(_key(name))) is None:
-            shown = ", ".join(self.names[:12]) + (", …" if len(self) > 12 else "")
-            hint = did_you_mean(name, self.names) or f" The classes are {shown}."
-            raise HashfedError(f"{origin}: unknown class {name!r}.{hint}")
+            raise HashfedError(f"{origin}: unknown class {name!r}.{self._hint(name)}")
         return position
+
+    def _hint(self, name: str) -> str:
+        for separator in (r"[,|/+]", r"\s"):
+            parts = [part.strip() for part in re.split(separator, name) if part.strip()]
+            keys = set(map(_key, parts))
+            if len(parts) > 1 and keys <= self._positions.keys() | {len(self)}:
+                return f" Separate several labels with ';', as in {';'.join(parts)!r}."
+        shown = ", ".join(self.names[:12]) + (", …" if len(self) > 12 else "")
+        hint = did_you_mean(name, self.names) or f" The classes are {shown}."
+        return hint + " To use names as labels, list them in `classes` in place of the count." * (
+            self.numbered and any(map(str.isalpha, name))
+        )
 
 
 def _first_number(numbers: set[int], classes: ClassList, origin: str) -> int:
@@ -109,6 +119,11 @@ def _class_positions(keys: list[Key], classes: ClassList, first_class: int | Non
     by_name = not classes.numbered and numbers <= classes._positions.keys()
     if by_name or not numbers:
         return [classes.position(str(key), origin) for key in keys]
+    if min(numbers) < 0:
+        raise HashfedError(
+            f"{origin}: unknown class {min(numbers)}. Number the classes from 0 or 1, or list the numbers "
+            "in `classes` as names. Leave a row that has no label empty, or NaN."
+        )
     first = _first_number(numbers, classes, origin) if first_class is None else first_class
     if outside := [number for number in numbers if not 0 <= number - first < len(classes)]:
         raise HashfedError(
@@ -124,6 +139,8 @@ def _row_keys(row: Any) -> list[Key]:
     if isinstance(row, str):
         return [_key(part) for part in row.split(";") if part.strip()]
     if isinstance(row, Iterable):
+        if getattr(row, "ndim", None) == 0:
+            return _row_keys(np.asarray(row).item())
         return [key for label in row for key in _row_keys(label)]
     # pandas' NA has no truth value, so the missing values are told by how they print.
     return [] if str(row) in ("None", "nan", "<NA>") else [_key(str(row))]
@@ -203,6 +220,11 @@ def label_matrix(
     if matrix is None:
         keys, mentions = _mentions(labels)
         return _spread(mentions, _class_positions(keys, classes, first_class, origin), len(classes))
+    headings = [heading for heading in getattr(labels, "columns", ()) if isinstance(heading, str)]
+    if not classes.numbered and len(headings) == matrix.shape[1]:
+        # pandas.get_dummies sorts its columns, so their order says nothing.
+        positions = [classes.position(heading, f"the header of {origin}") for heading in headings]
+        return _spread(sparse.csr_array(matrix), positions, len(classes))
     if matrix.shape[1] in classes.former_counts:
         return np.pad(matrix, ((0, 0), (0, len(classes) - matrix.shape[1])))
     if matrix.shape[1] != len(classes):

@@ -77,3 +77,29 @@ def test_old_label_files_keep_their_meaning_in_later_revisions():
 def test_a_number_that_could_be_the_old_last_class_or_an_added_one_is_not_guessed():
     with pytest.raises(HashfedError, match="first_class"):
         label_matrix([1, 3], CodeSpace.build(3).add_classes(["3"]).class_list)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "advice"),
+    [
+        (["Cat, dog"], ANIMALS.names, "as in 'cat;dog'"),
+        (["sea lion|cat"], ["cat", "sea lion"], "as in 'sea lion;cat'"),
+        (["1 10"], 10, "as in '1;10'"),
+        (["cat"], 10, "list them in `classes`"),
+        ([-1, 1], 2, "Number the classes from 0 or 1"),
+    ],
+)
+def test_labels_in_another_style_are_refused_with_the_way_to_write_them(labels, classes, advice):
+    with pytest.raises(HashfedError, match=advice):
+        label_matrix(labels, ClassList.of(classes))
+
+
+def test_a_data_frames_columns_are_matched_to_the_classes_by_heading():
+    assert positions(pd.get_dummies(["owl", "Cat", "dog"])) == [[0], [1], [2]]
+    assert positions(pd.get_dummies(["dog", "owl"])) == [[2], [0]]
+    with pytest.raises(HashfedError, match="header of labels: unknown class 'dgo'"):
+        positions(pd.get_dummies(["owl", "cat", "dgo"]))
+
+
+def test_labels_collected_one_at_a_time_as_arrays_are_read():
+    assert positions([np.array(2), np.array(0)]) == [[2], [0]]
