@@ -198,3 +198,9 @@ def test_the_digest_follows_settings_and_every_file_read(tmp_path, save):
 def test_classes_come_from_a_file_as_typed(tmp_path, save, source, text):
     save(source.partition(":")[0], text)
     assert read_classes(source, tmp_path).names == ("no", "007", "cats, big")
+
+
+def test_a_huge_number_a_windows_path_and_no_rows_are_named_as_such(save, refusal):
+    assert "number within ±" in refusal(save("huge.npy", np.array([[0.5, 1e60], [0.3, 0.1]])))
+    assert "Write / between folders" in refusal("data\\x.npy")
+    assert "[] picks none" in refusal(save("x.npy", np.full((3, 2), 0.5)), rows=[])

@@ -223,7 +223,8 @@ def _check_values(matrix: Matrix, part: Part, kept: list[int], rows: Index) -> N
             if part.table and len(kept) == matrix.shape[1]:
                 place = part.table.place(rows[start + row], kept[column])
             shown = "is NaN or empty" if np.isnan(values[row, column]) else f"is {values[row, column]}"
+            wanted = f"number within ±{_LARGEST:.0e}" if np.isfinite(values[row, column]) else "finite number"
             raise HashfedError(
-                f"{place} {shown}. Fill in a finite number, or leave out the row with `rows` or the column "
+                f"{place} {shown}. Fill in a {wanted}, or leave out the row with `rows` or the column "
                 "with `exclude`."
             )

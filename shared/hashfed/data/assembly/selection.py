@@ -77,7 +77,7 @@ def select(block: Block, parts: Sequence[Part], ids: Sequence[str], base: Path) 
         if selection.negated:
             chosen = np.setdiff1d(np.arange(count), chosen)
     if not len(chosen):
-        raise HashfedError(f"{block.rows} picks none of the {count:,} rows. Change it or remove it.")
+        raise HashfedError(f"{block.rows or '[]'} picks none of the {count:,} rows. Change it or remove it.")
     return chosen
 
 

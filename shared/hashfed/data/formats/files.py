@@ -43,9 +43,8 @@ def locate(file: str, base: Path) -> Path:
         raise HashfedError(f"cannot look for {file:.200}: {error!s:.100}. Check the path.") from error
     if not exists:
         nearby = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-        raise HashfedError(
-            f"{path} does not exist.{did_you_mean(path.name, nearby)} Paths are relative to {base.resolve()}."
-        )
+        hint = " Write / between folders." if "\\" in file else did_you_mean(path.name, nearby)
+        raise HashfedError(f"{path} does not exist.{hint} Paths are relative to {base.resolve()}.")
     if not (path.is_file() or path.is_dir()):
         raise HashfedError(f"{path} is not a regular file. Save the data to one.")
     return path
