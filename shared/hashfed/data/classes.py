@@ -24,7 +24,10 @@ def read_classes(value: int | Sequence[str] | str, base: Path) -> ClassList:
         return ClassList.of(int(value) if isinstance(value, str) else value)
     with located("classes"):
         source = Source.model_validate(value or ".")
-        path = locate(source.file, base)
+        try:
+            path = locate(source.file, base)
+        except HashfedError as error:
+            raise HashfedError(f"{error} In a YAML file, a list of names needs brackets: [a, b].") from error
         if path.is_dir():
             raise HashfedError(
                 f"{path} is a folder. Give a count, a list of names, or a file with one name a line."

@@ -204,3 +204,8 @@ def test_a_huge_number_a_windows_path_and_no_rows_are_named_as_such(save, refusa
     assert "number within ±" in refusal(save("huge.npy", np.array([[0.5, 1e60], [0.3, 0.1]])))
     assert "Write / between folders" in refusal("data\\x.npy")
     assert "[] picks none" in refusal(save("x.npy", np.full((3, 2), 0.5)), rows=[])
+
+
+def test_names_without_brackets_are_not_only_reported_as_a_missing_file(load):
+    with pytest.raises(HashfedError, match="needs brackets"):
+        load("x.npy", classes="cat, dog")
