@@ -41,14 +41,14 @@ def by_classes(folder: OwnerFolder, names: Sequence[str], as_code: bool) -> Quer
 
 def by_item(folder: OwnerFolder, item_id: str, modality: str | None) -> Queries:
     """An item's own code is the query, so no encoder is loaded."""
-    found = folder.collection.find(item_id, modality)
-    if not found:
+    entries = folder.collection.find(item_id)
+    if not entries:
+        raise HashfedError(f"This owner has no item {item_id!r}. Check the id.")
+    found = [entry for entry in entries if modality in (None, entry.modality)]
+    if len(found) != 1:
         raise HashfedError(
-            f"This owner has no {modality + ' ' if modality else ''}item {item_id!r}. Check the id."
-        )
-    if len(found) > 1:
-        raise HashfedError(
-            f"Item {item_id!r} is both {' and '.join(e.modality for e in found)}. Say which modality."
+            f"Item {item_id!r} is listed as {' and '.join(entry.modality for entry in entries)}. "
+            f"Say which modality is meant, as in --as {entries[0].modality}."
         )
     space = folder.space()
     fingerprint = list(space.revisions)[space_numbers(space)[found[0].classes]]
@@ -77,7 +77,10 @@ def modality_for(trained: Trained, kind: str | None, chosen: str | None) -> str:
             "Search by features like its own, by one of its items, or by class names."
         )
     if len(fitting) > 1:
-        raise HashfedError(f"This owner has the modalities {' and '.join(fitting)}. Say which one is meant.")
+        raise HashfedError(
+            f"This owner has the modalities {' and '.join(fitting)}. "
+            "Say which one is meant: with --as to search, or --modality to add."
+        )
     return fitting[0]
 
 
@@ -114,14 +117,16 @@ def row_views(
         origin, views = files[0], file_views(trained, files, modality)
     else:
         key = "queries" if config.queries else "items" if config.items else "train"
-        origin, views = (
-            f"{folder.config_file}: {key}",
-            read_rows(folder, key, None, trained.extractors).features,
-        )
+        rows = read_rows(folder, key, None, trained.extractors)
+        origin, views = f"{folder.config_file}: {key}", rows.features
         if modality is not None:
             if modality not in views:
                 raise HashfedError(f"{origin} has no modality {modality!r}. Choose from {', '.join(views)}.")
-            views = {modality: views[modality]}
+            views, present = {modality: views[modality]}, rows.present(modality)
+            if lacking := [number for number in numbers if number < len(rows) and not present[number]]:
+                raise HashfedError(
+                    f"{origin} has no {modality} in row {lacking[0]}. Choose another row or modality."
+                )
     count = next(iter(views.values()))[0].shape[0]
     if max(numbers) >= count:
         raise HashfedError(

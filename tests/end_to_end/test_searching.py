@@ -126,6 +126,20 @@ def test_pages_neither_repeat_nor_skip(world, mode):
     assert pages(world, max_per_owner=10) == search(world, k=100, max_per_owner=10).hits
 
 
+def test_a_mistyped_filter_is_pointed_out(world):
+    filters = ["--modality", "txt", "--modality", "text", "--where", "yaer=1"]
+    done = hashfed("search", "--class", "car", *filters, cwd=world.folders["asker"].path)
+    assert done.stdout == "No hits.\n"
+    assert "'txt'. Did you mean 'text'?" in done.stderr and done.stderr.count("No owner offers") == 1
+    assert "--where must match exactly" in done.stderr
+
+
+def test_an_item_asked_for_in_the_wrong_modality_is_told_its_own(world):
+    (entry,) = world.folders["asker"].collection.entries(0, 1)
+    with pytest.raises(HashfedError, match=f"--as {entry.modality}"):
+        world.asker.search(item=entry.id, modality="sound")
+
+
 def test_a_radius_finds_exactly_the_codes_within_it(world):
     centre = SPACE.encode_labels(["car"])[0]
     near = brute_force(world, lambda _, e: np.unpackbits(np.frombuffer(e.code, np.uint8) ^ centre).sum() <= 8)

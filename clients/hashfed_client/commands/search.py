@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, did_you_mean
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import Table
 from hashfed_client.commands.opening import open_folder, pairs
@@ -93,7 +93,8 @@ def search(
         include_own=include_own,
         deadline=deadline,
     )
-    with Client(own, BrokerLink(own)) as client:
+    link = BrokerLink(own)
+    with Client(own, link) as client:
         results = client.search(
             row_views(own, row, file, own_modality) if row else None,
             k,
@@ -105,7 +106,20 @@ def search(
             scope=scope,
             after=after,
         )
-    _print(results, "json" if as_json else output)
+        _print(results, "json" if as_json else output)
+        if modality:
+            _note_unknown(modality, {name for member in link.members() for name in member.counts})
+    if wanted and not any(result.hits for result in results):
+        typer.echo(
+            "Names and values in --where must match exactly. Search without it to see the fields.", err=True
+        )
+
+
+def _note_unknown(modalities: list[str], offered: set[str]) -> None:
+    """Not an error, since the owner of a modality may only be offline."""
+    for name in modalities:
+        if name not in offered:
+            typer.echo(f"No owner offers the modality {name!r}.{did_you_mean(name, offered)}", err=True)
 
 
 def _print(results: "list[Result]", output: str) -> None:
