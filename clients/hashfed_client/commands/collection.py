@@ -61,12 +61,15 @@ def add(
     count = add_block(owner, parse(Block, document, origin), base, origin)
     with closing(BrokerLink(owner)) as link:
         deliver(owner, link)
-    typer.echo(f"Added {count:,} items.")
+    total = sum(tally.items for tally in owner.collection.tallies())
+    typer.echo(f"Added {count:,} items, replacing any with the same ids. The owner has {total:,} in all.")
 
 
 @app.command()
 def remove(
-    ids: Annotated[list[str] | None, typer.Argument(help="The ids of the items.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(help="The ids of the items; after -- if one starts with a hyphen.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Withdraw every item.")] = False,
     modality: Annotated[str | None, typer.Option(help="Only in this modality.")] = None,
     folder: Folder = HERE,
@@ -84,7 +87,10 @@ def remove(
         removed = client.remove(ids, modality)
     typer.echo(f"Removed {len(removed):,} items.")
     if unknown := [item_id for item_id in ids if item_id not in removed]:
-        raise HashfedError(f"This owner has no item {', '.join(map(repr, unknown[:10]))}. Check the ids.")
+        where = f" in the modality {modality!r}" if modality else ""
+        raise HashfedError(
+            f"This owner has no item {', '.join(map(repr, unknown[:10]))}{where}. Check the spelling."
+        )
 
 
 @app.command()
@@ -109,13 +115,12 @@ def retrain(
     with progress_bar() as show:
         report = TrainingReport.from_dict(train(owner, show, restore=restore, alone=alone).report)
     typer.echo("\n".join(report.lines()))
-    if old:
-        scores = (TrainingReport.from_dict(old.report).score, report.score)
-        typer.echo(
-            "Validation score: {} before, {} now.".format(
-                *("none" if s is None else f"{s:.3f}" for s in scores)
-            )
-        )
+    if report.score is None:
+        typer.echo("There are too few labelled rows for a validation score.")
+    elif old:
+        score = TrainingReport.from_dict(old.report).score
+        before = "none" if score is None else f"{score:.3f}"
+        typer.echo(f"Validation score: {before} before, {report.score:.3f} now.")
     with closing(BrokerLink(owner)) as link:
         deliver(owner, link)
     typer.echo(
@@ -126,7 +131,8 @@ def retrain(
 @app.command()
 def predict(
     out: Annotated[
-        Path | None, typer.Option(help="The CSV file to write.", show_default="standard output")
+        Path | None,
+        typer.Option(dir_okay=False, help="The CSV file to write.", show_default="standard output"),
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to give for each item.")] = 3,
     folder: Folder = HERE,
