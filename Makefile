@@ -22,6 +22,7 @@ proto: .venv/installed
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) shared/hashfed/wire/broker.proto
 
 .venv/installed: pyproject.toml constraints.txt
+	@echo "Installing into .venv; this takes a few minutes, once."
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,media,bench]'
 	touch $@

@@ -18,6 +18,7 @@ GAPS = {
     pb.GAP_FORBIDDEN: "refused by its policy",
     pb.GAP_RATE_LIMITED: "over its rate limit",
     pb.GAP_CAPPED: "capped by its policy",
+    pb.GAP_TOO_LARGE: "answer too large",
 }
 
 

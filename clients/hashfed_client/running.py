@@ -84,7 +84,11 @@ class _Owner:
             self._pause()
         items = ", ".join(f"{tally.items:,} {tally.modality}" for tally in self._folder.collection.tallies())
         log.info("Ready, with %s items to be found. Try `hashfed search` in another terminal.", items or "no")
+        untrained = self._folder.collection.trained() is None
         while True:
+            if untrained and self._has_gained_a_train_block():
+                self._train()
+                untrained = False
             self._cohort.tend()
             self._pause()
 
@@ -114,6 +118,13 @@ class _Owner:
         except Empty:
             return
         raise failure
+
+    def _has_gained_a_train_block(self) -> bool:
+        try:
+            return needs_training(self._folder)
+        except HashfedError:
+            # The file is being edited, and the attachment has said what is wrong with it.
+            return False
 
     def _train(self) -> None:
         for _ in range(_MOST_KILLS):

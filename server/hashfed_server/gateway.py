@@ -13,8 +13,7 @@ from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
-from hashfed.errors import HashfedError
-from hashfed.runtime.database import StorageError
+from hashfed.errors import HashfedError, StorageError
 from hashfed.runtime.logs import log
 from hashfed.trust import certificates
 from hashfed.wire import protocol

@@ -5,11 +5,11 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-import uvicorn
 from cryptography import x509
 
 from hashfed.errors import HashfedError
 from hashfed.runtime.children import Child
+from hashfed.runtime.http import http_thread
 from hashfed.runtime.locks import only_instance
 from hashfed.runtime.logs import log
 from hashfed.trust import certificates
@@ -39,15 +39,12 @@ def listen(folder: CoordinatorFolder, key: str, port: int) -> socket.socket:
     interface = folder.settings.interface
     try:
         family = socket.AF_INET6 if ":" in interface else socket.AF_INET
-        listener = socket.create_server((interface, port), family=family, backlog=1024)
+        return socket.create_server((interface, port), family=family, backlog=1024)
     except OSError as error:
         raise HashfedError(
             f"Cannot listen on {address(interface, port)}: {error.strerror}. "
             f"Stop whatever has the port, or change `{key}` or `listen` in {folder.path / SETTINGS_FILE}."
         ) from error
-    # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 class _Supervisor:
@@ -96,29 +93,12 @@ class _Supervisor:
         return parts
 
     def _start_gateway(self) -> threading.Thread:
-        listener = self._stack.enter_context(listen(self._folder, "port", self._folder.settings.port))
-        config = uvicorn.Config(
-            Gateway(self._folder, lambda: self._superlink, self._readiness).app,
-            ssl_certfile=self._folder.server_certificate_file,
-            ssl_keyfile=self._folder.server_key_file,
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=1,
+        folder = self._folder
+        app = Gateway(folder, lambda: self._superlink, self._readiness).app
+        listener = listen(folder, "port", folder.settings.port)
+        return self._stack.enter_context(
+            http_thread(app, listener, folder.server_certificate_file, folder.server_key_file)
         )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
-        thread.start()
-
-        @self._stack.callback
-        def stop() -> None:
-            server.should_exit = server.force_exit = True
-            thread.join(2)
-
-        return thread
 
     def _tend_broker(self) -> None:
         if self._broker and self._broker.poll() is not None:
@@ -153,7 +133,7 @@ class _Supervisor:
 
     def _stop(self) -> None:
         if self._broker:
-            self._broker.stop()
+            self._broker.stop(grace=1)
         if self._superlink:
             self._superlink.stop()
         self._folder.audit.flush()

@@ -8,6 +8,10 @@ class HashfedError(Exception):
     """A problem that the user can fix. Its text names the place, the cause and the way out."""
 
 
+class StorageError(HashfedError):
+    """A file or database cannot be written or read, for a reason outside the program that may pass."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the choice nearest to `word`; or nothing."""
     folded = {choice.casefold(): choice for choice in choices}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, StorageError
 
 Arrays = dict[str, NDArray[Any]]
 PathLike = str | os.PathLike[str]
@@ -29,7 +29,7 @@ def write_atomically(path: PathLike, content: bytes, *, private: bool = False) -
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise HashfedError(
+        raise StorageError(
             f"Cannot write {target}: {error.strerror}. Check the folder, its permissions and free space."
         ) from error
     finally:

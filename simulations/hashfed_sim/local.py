@@ -78,7 +78,9 @@ class LocalFederation:
         port, broker_port = free_ports(2)
         network = {"hosts": ["127.0.0.1"], "port": port, "broker_port": broker_port}
         self.root = root
-        self.coordinator = CoordinatorFolder.create(root / COORDINATOR, Settings(**network | settings), space)
+        self.coordinator = CoordinatorFolder.create(
+            root / COORDINATOR, Settings.model_validate(network | settings), space
+        )
         self.owners: dict[str, OwnerFolder] = {}
         self.parties: dict[str, Party] = {}
         self._env = env

@@ -335,3 +335,23 @@ def test_health_and_reflection_are_served(world):
         pytest.skip("grpcurl is not installed")
     command = ["grpcurl", "-cacert", files[0], "-key", files[1], "-cert", files[2], f"127.0.0.1:{port}"]
     assert '"north"' in subprocess.check_output([*command, "hashfed.v1.Broker/Members"], text=True)
+
+
+def test_turning_to_hold_in_mid_upload_stops_it_and_the_way_back_leaves_no_silent_gap(world, monkeypatch):
+    monkeypatch.setattr(publishing, "_PAGE", 5)
+    folder = write_owner(world.folders["odd"].path, {"codes": "hold"})
+    put_codes(folder, SPACE, 30, prefix="late")
+
+    class Regretting(Recording):
+        def sync(self, request):
+            response = super().sync(request)
+            if request.changes:
+                assert search(world, owners="odd").missing == {"odd": "not ready"}
+                write_owner(folder.path, {"codes": "hold"})
+            return response
+
+    with closing(Regretting(folder)) as link:
+        publish(folder, link)
+        publish(write_owner(folder.path, {"codes": "publish"}), link)
+    assert len(link.sent) == 1
+    assert search(world, owners="odd").missing == {"odd": "offline"}

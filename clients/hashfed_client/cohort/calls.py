@@ -29,7 +29,7 @@ def answer(folder: OwnerFolder, call: Call, total: bytes, work: Work) -> tuple[A
         attempt = None
     if call.notice:
         if attempt:
-            _note(store, attempt, call)
+            store.save(attempt.model_copy(update={"waiting_for": call.waiting_for}))
         return Answer(state="delayed"), b""
     if attempt and (ending := _ending(store.of(attempt))):
         return ending, b""
@@ -63,11 +63,10 @@ def _ending(files: AttemptFiles) -> Answer | None:
     return Answer(state="refused", refusal=outcome.refusal) if outcome.refusal else Answer(state="done")
 
 
-def _note(store: CohortFiles, attempt: Attempt, call: Call) -> None:
-    if call.notice == "ended":
+def end_attempt(folder: OwnerFolder, attempt_id: str) -> None:
+    store = CohortFiles(folder.state)
+    if (attempt := store.current()) and attempt.id == attempt_id:
         store.of(attempt).end(Outcome(refusal="lost", error=_ENDED))
-    else:
-        store.save(attempt.model_copy(update={"waiting_for": call.waiting_for}))
 
 
 def _open(folder: OwnerFolder, config: CohortConfig, call: Call, trained: Trained) -> Attempt:

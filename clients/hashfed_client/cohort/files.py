@@ -86,6 +86,11 @@ class CohortFiles:
     def current(self) -> Attempt | None:
         return Attempt.model_validate_json(self._current.read_bytes()) if self._current.exists() else None
 
+    def unfinished(self) -> str:
+        """The id of the current attempt, if that has no outcome yet."""
+        attempt = self.current()
+        return attempt.id if attempt and not self.of(attempt).outcome() else ""
+
     def of(self, attempt: Attempt) -> AttemptFiles:
         return AttemptFiles(self._attempts / attempt.id)
 

@@ -12,7 +12,8 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from hashfed.cohort.masking import MaskError, Masks
-from hashfed.errors import HashfedError
+from hashfed.cohort.messages import Refusal
+from hashfed.errors import HashfedError, StorageError
 from hashfed.learning.checkpoint import fit_key
 from hashfed.learning.cohort.fitting import Setting
 from hashfed.learning.cohort.learner import Learned, TooLargeError, learn
@@ -22,7 +23,7 @@ from hashfed.learning.matrices import all_views
 from hashfed.learning.model import Labels
 from hashfed.runtime.children import run_as_child
 from hashfed.runtime.locks import locked
-from hashfed.runtime.logs import log
+from hashfed.runtime.logs import Once, log
 from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
 from hashfed_client.cohort.files import Attempt, CohortFiles, Outcome, RefusalError
@@ -32,6 +33,7 @@ from hashfed_client.training.encoders import new_encoder
 from hashfed_client.training.job import Material, install
 
 _BRISK_SECONDS, _IDLE_SECONDS = 0.01, 0.5
+_RETRY_SECONDS = 5.0
 
 
 def work(folder: OwnerFolder, attempt: Attempt) -> Iterator[int]:
@@ -43,10 +45,15 @@ def work(folder: OwnerFolder, attempt: Attempt) -> Iterator[int]:
     try:
         yield from _Job(folder, attempt).run()
         outcome = Outcome()
-    except RefusalError as error:
-        outcome = Outcome(refusal=error.refusal, error=str(error))
     except HashfedError as error:
-        outcome = Outcome(refusal="size" if isinstance(error, TooLargeError) else "error", error=str(error))
+        # A full disk or a slip in owner.yaml can be mended, so those are raised and the attempt stays open.
+        folder.config()
+        if isinstance(error, StorageError) and files.path.exists():
+            raise
+        refusal: Refusal = "size" if isinstance(error, TooLargeError) else "error"
+        outcome = Outcome(
+            refusal=error.refusal if isinstance(error, RefusalError) else refusal, error=str(error)
+        )
     except Exception as error:
         if files.key.exists():
             log.exception("Training in cohort %s failed.", attempt.cohort)
@@ -142,12 +149,18 @@ class _Job:
 
 
 def _main(folder: OwnerFolder) -> None:
-    if attempt := CohortFiles(folder.state).current():
-        last, since = -1, 0.0
-        for step in work(folder, attempt):
-            if step != last:
-                last, since = step, time.monotonic()
-            time.sleep(min(_BRISK_SECONDS + (time.monotonic() - since) / 50, _IDLE_SECONDS))
+    trouble = Once()
+    while attempt := CohortFiles(folder.state).current():
+        try:
+            last, since = -1, 0.0
+            for step in work(folder, attempt):
+                if step != last:
+                    last, since = step, time.monotonic()
+                time.sleep(min(_BRISK_SECONDS + (time.monotonic() - since) / 50, _IDLE_SECONDS))
+            return
+        except HashfedError as error:
+            trouble.warn(f"{error} Cohort {attempt.cohort} waits for that.")
+            time.sleep(_RETRY_SECONDS)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,14 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from hashfed.cohort.messages import Call
+from hashfed.cohort.messages import Call, Ended
 from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once, log
 from hashfed.space.codespace import CodeSpace
 from hashfed.wire.flower import Letter, Status
 from hashfed.wire.protocol import check_version
-from hashfed_client.cohort.calls import answer
+from hashfed_client.cohort.calls import answer, end_attempt
+from hashfed_client.cohort.files import CohortFiles
 from hashfed_client.cohort.supervision import await_job, run_job_here
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.link.broker import BrokerLink
@@ -66,7 +67,7 @@ def _status(folder: OwnerFolder, context: Context) -> Status:
         with closing(BrokerLink(folder)) as link:
             link.renew_if_due()
             publish(folder, link)
-    return training_status(folder)
+    return training_status(folder).model_copy(update={"attempt": CohortFiles(folder.state).unfinished()})
 
 
 @app.train("space")
@@ -92,5 +93,14 @@ def _take_part(message: Message, context: Context) -> Message:
             _status(folder, context)
         kind = {"offered": "cohort offer", "summed": "masked sums"}.get(said.state, "cohort status")
         return kind, Letter.of(said, payload)
+
+    return _reply(message, context, handle)
+
+
+@app.query("ended")
+def _end_attempt(message: Message, context: Context) -> Message:
+    def handle(folder: OwnerFolder, letter: Letter) -> tuple[str, Letter]:
+        end_attempt(folder, letter.read(Ended).attempt)
+        return "cohort status", Letter()
 
     return _reply(message, context, handle)

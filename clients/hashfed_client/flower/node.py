@@ -18,9 +18,14 @@ from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import Node
 from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
 from flwr.supercore.inflatable import inflatable_utils as objects
-from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supercore.inflatable.inflatable_object import (
+    UnexpectedObjectContentError,
+    get_all_nested_objects,
+    get_object_tree,
+)
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+from google.protobuf.message import DecodeError
 
 from hashfed.runtime.logs import Once
 from hashfed.storage import write_atomically
@@ -38,6 +43,7 @@ _RETRY_SECONDS = 1.0
 # Any brisker, and a cohort's polls would take the SuperLink's time from its messages.
 _BRISK_SECONDS, _CALM_SECONDS, _IDLE_SECONDS = 0.2, 0.5, 3.0
 _PULL_SECONDS = 20.0
+_MALFORMED = (UnexpectedObjectContentError, DecodeError, LookupError, TypeError, ValueError)
 
 
 def run_node(folder: OwnerFolder, stop: threading.Event) -> None:
@@ -92,7 +98,7 @@ class _Session:
                 pulled = self._fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
                 for envelope, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
                     # The coordinator asks again for whatever gets lost here.
-                    with suppress(objects.ObjectPullError, objects.ObjectPushError):
+                    with suppress(objects.ObjectPullError, objects.ObjectPushError, *_MALFORMED):
                         self._handle(envelope.metadata.run_id, tree)
                     heard = time.monotonic()
                     pause = (

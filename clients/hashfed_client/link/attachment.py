@@ -1,6 +1,7 @@
 """A running owner's standing connection to the broker."""
 
 import threading
+import time
 from queue import SimpleQueue
 
 from hashfed.config.owner import OwnerConfig
@@ -8,16 +9,18 @@ from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once, log
 from hashfed.space.codespace import CodeSpace
 from hashfed.wire import broker_pb2 as pb
+from hashfed.wire.protocol import MAX_MESSAGE_BYTES
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import ShutOutError
 from hashfed_client.link.broker import BrokerLink
-from hashfed_client.link.gateway import UnreachableError
 from hashfed_client.link.holding import Holder
 from hashfed_client.link.publishing import publish
 from hashfed_client.store.collection import Head
 
 _RETRY_SECONDS = 1.0
 _TICK_SECONDS = 0.5
+# More than one, so that a large batch does not keep other askers waiting.
+_ANSWERERS = 3
 
 Outbox = SimpleQueue[tuple[pb.Answer, str, str] | None]
 
@@ -30,6 +33,7 @@ class Attachment:
         self._link = link
         self._stop = stop
         self._holder = Holder(folder, folder.identity().name)
+        self._questions: SimpleQueue[tuple[pb.Question, float, Outbox] | None] = SimpleQueue()
         self._outbox: Outbox | None = None
         self._published: tuple[Outbox, Head, OwnerConfig, CodeSpace | None] | None = None
 
@@ -42,22 +46,34 @@ class Attachment:
 
     def listen(self) -> None:
         trouble = Once()
-        while not self._stop.is_set():
-            outbox: Outbox = SimpleQueue()
-            try:
-                for question in self._link.attach(iter(outbox.get, None)):
-                    if question.WhichOneof("kind"):
-                        outbox.put(self._answer(question, trouble))
-                    else:
-                        self._outbox = outbox
-                        trouble.clear()
-            except UnreachableError as error:
-                if not self._stop.is_set():
-                    trouble.warn(f"{error} Still trying.")
-            finally:
-                self._outbox = None
-                outbox.put(None)
-            self._stop.wait(_RETRY_SECONDS)
+        for _ in range(_ANSWERERS):
+            threading.Thread(target=self._answer_questions, daemon=True).start()
+        try:
+            while not self._stop.is_set():
+                try:
+                    self._hear_one_stream(trouble)
+                except ShutOutError:
+                    raise
+                except HashfedError as error:
+                    if not self._stop.is_set():
+                        trouble.warn(f"{error} Still trying.")
+                self._stop.wait(_RETRY_SECONDS)
+        finally:
+            for _ in range(_ANSWERERS):
+                self._questions.put(None)
+
+    def _hear_one_stream(self, trouble: Once) -> None:
+        outbox: Outbox = SimpleQueue()
+        try:
+            for question in self._link.attach(iter(outbox.get, None)):
+                if question.WhichOneof("kind"):
+                    self._questions.put((question, time.monotonic() + question.seconds, outbox))
+                else:
+                    self._outbox = outbox
+                    trouble.clear()
+        finally:
+            self._outbox = None
+            outbox.put(None)
 
     def keep_current(self) -> None:
         trouble = Once()
@@ -87,12 +103,20 @@ class Attachment:
             outbox.put((pb.Answer(counts=catalog.counts()), "item counts", "coordinator"))
         self._published = state
 
-    def _answer(self, question: pb.Question, trouble: Once) -> tuple[pb.Answer, str, str]:
-        try:
-            answer = self._holder.answer(question)
-        except HashfedError as error:
-            trouble.warn(f"Cannot answer {question.asker[:63]}. {error}")
-            answer = pb.Answer(refusal=pb.GAP_NOT_READY)
-        answer.number = question.number
-        kind = "refusals" if answer.refusal else "hits" if question.HasField("search") else "previews"
-        return answer, kind, question.asker[:63]
+    def _answer_questions(self) -> None:
+        trouble = Once()
+        for question, deadline, outbox in iter(self._questions.get, None):
+            if time.monotonic() > deadline:
+                continue
+            asker = question.asker[:63]
+            try:
+                answer = self._holder.answer(question)
+            except Exception as error:
+                # Whatever another owner asks for, even a damaged picture, this one carries on.
+                trouble.warn(f"Cannot answer {asker}. {error}")
+                answer = pb.Answer(refusal=pb.GAP_NOT_READY)
+            answer.number = question.number
+            if answer.ByteSize() > MAX_MESSAGE_BYTES:
+                answer = pb.Answer(number=question.number, refusal=pb.GAP_TOO_LARGE)
+            kind = "refusals" if answer.refusal else "hits" if question.HasField("search") else "previews"
+            outbox.put((answer, kind, asker))

@@ -1,7 +1,7 @@
 """Calls to the coordinator's gateway: joining, and finding out where the broker is."""
 
+import hashlib
 import ssl
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -40,10 +40,10 @@ def explained(error: httpx.HTTPError, where: str) -> HashfedError:
         try:
             reason = str(error.response.json()["refusal"])[:500]
         except (ValueError, KeyError, TypeError):
-            reason = f"It answered with HTTP status {status}."
-        return (ShutOutError if status in (403, 426) else UnreachableError)(
-            f"The coordinator at {where} says: {reason}"
-        )
+            # Only the gateway's own word shuts an owner out. Flower says 403 whenever a run has ended.
+            return UnreachableError(f"The coordinator at {where} answered with HTTP status {status}.")
+        kind = ShutOutError if status in (403, 426) else UnreachableError
+        return kind(f"The coordinator at {where} says: {reason}")
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return UnreachableError(
             f"The server at {where} has no certificate of this federation for that name ({error}). "
@@ -137,7 +137,7 @@ def join(folder: OwnerFolder, invite: Invite, other_address: str | None = None) 
     authority = _authority_at(where, invite.authority)
     broker_port = _call(where, HELLO_PATH, trusting(authority), Hello).broker_port
     # The key is stored first, so that a second attempt can collect a certificate whose delivery failed.
-    new_key: Path = folder.state / "new.key"
+    new_key = folder.state / f"new-{hashlib.sha256(invite.secret.encode()).hexdigest()[:8]}.key"
     if not new_key.exists():
         write_atomically(new_key, certificates.key_to_pem(certificates.new_key()), private=True)
     request = x509.CertificateSigningRequestBuilder().subject_name(certificates.subject(invite.name))
@@ -151,4 +151,6 @@ def join(folder: OwnerFolder, invite: Invite, other_address: str | None = None) 
     facts = admission.model_dump(exclude={"certificate"})
     Membership(host=host, port=port, broker_port=broker_port, **facts).save(folder.state)
     new_key.replace(folder.state / KEY_FILE)
+    for unused in folder.state.glob("new-*.key"):
+        unused.unlink()
     return folder.identity()

@@ -31,15 +31,14 @@ def publish(folder: OwnerFolder, link: BrokerLink) -> None:
 
 
 def _send_edition(folder: OwnerFolder, link: BrokerLink) -> bool:
-    """False where a new edition began meanwhile."""
+    """False where a new edition began, or the terms changed, meanwhile."""
     collection, terms = folder.collection, terms_of(folder)
     head = collection.head()
     if head.held != terms.hold:
         collection.start_edition(held=terms.hold)
         return False
     if terms.hold:
-        # An empty edition makes the broker delete whatever was published before.
-        link.sync(pb.SyncRequest(terms=terms, edition="held", complete=True))
+        link.sync(pb.SyncRequest(terms=terms))
         return True
 
     stored = link.sync(pb.SyncRequest(terms=terms, edition=head.edition))
@@ -51,7 +50,7 @@ def _send_edition(folder: OwnerFolder, link: BrokerLink) -> bool:
         return True
     while not (stored.live and stored.last >= head.last):
         page = collection.page(stored.last, _PAGE)
-        if page.edition != head.edition:
+        if page.edition != head.edition or terms_of(folder) != terms:
             return False
         request = pb.SyncRequest(
             terms=terms, edition=page.edition, after=stored.last, last=page.last, complete=page.complete

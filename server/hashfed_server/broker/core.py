@@ -94,14 +94,15 @@ class Broker:
         return response
 
     async def sync(self, caller: Owner, request: pb.SyncRequest) -> pb.SyncResponse:
+        was_holding = self._published.terms.get(caller.name, pb.Terms()).hold
         outcome = await asyncio.to_thread(self._published.upload, caller.name, request)
         if outcome.applied and request.changes:
             self.audit.note("upload", caller.name, "changes to its items", len(request.changes))
             self.vitals.changes.inc(len(request.changes))
         if outcome.swapped:
-            self.audit.note(
-                "upload", caller.name, "holds its codes" if request.terms.hold else "a new edition is live"
-            )
+            self.audit.note("upload", caller.name, "a new edition is live")
+        if request.terms.hold and not was_holding:
+            self.audit.note("upload", caller.name, "holds its codes")
         return pb.SyncResponse(last=outcome.last, live=outcome.live)
 
     async def attach(self, caller: Owner, answers: AsyncIterator[pb.Answer]) -> AsyncIterator[pb.Question]:

@@ -30,15 +30,19 @@ class Published:
 
     def upload(self, owner: str, request: pb.SyncRequest) -> Outcome:
         """The outcome is durable, and shows in the next search."""
-        changes = self._checked(owner, request)
+        if request.terms.space:
+            classes_of(self._space, request.terms.space)
+        changes = [] if request.terms.hold else self._checked(owner, request)
         with self._locks[owner]:
             outcome = self._store.upload(owner, request, changes)
             self.terms[owner] = request.terms
-            if outcome.swapped:
+            if request.terms.hold:
+                self.catalogs.pop(owner, None)
+            elif outcome.swapped:
                 self.catalogs[owner] = self._load(owner)
                 self.catalogs[owner].set_space(self._space)
             elif outcome.applied and outcome.live:
-                apply_changes(self.catalogs[owner], changes)
+                apply_changes(self.catalogs[owner], changes, in_use=True)
         return outcome
 
     def forget(self, owner: str) -> None:
@@ -62,8 +66,6 @@ class Published:
             )
         if not request.after + len(request.changes) <= request.last < 2**63:
             raise HashfedError("An upload's `last` must pass `after` by at least its number of changes.")
-        if request.terms.space:
-            classes_of(self._space, request.terms.space)
         counts = received_classes(self._space, request.spaces, request.changes)
         latest = {
             (item.modality, item.id): Change(

@@ -1,6 +1,8 @@
 """The broker as a gRPC service with mutual TLS, in a process of its own."""
 
 import asyncio
+import os
+import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import lru_cache
@@ -12,9 +14,8 @@ from cryptography import x509
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, StorageError
 from hashfed.runtime.children import run_as_child
-from hashfed.runtime.database import StorageError
 from hashfed.runtime.logs import log
 from hashfed.trust import certificates
 from hashfed.trust.invites import address
@@ -113,6 +114,12 @@ async def serve(folder: CoordinatorFolder) -> None:
         raise HashfedError(
             f"The broker cannot listen on {where}. Change broker_port in coordinator.yaml."
         ) from error
+
+    def leave() -> None:
+        broker.audit.flush()
+        os._exit(0)
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
     await server.start()
     await broker.keep_house()
 

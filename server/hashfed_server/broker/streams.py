@@ -30,6 +30,7 @@ class Stream:
         if self._outbox.qsize() >= _MOST_WAITING:
             return pb.Answer(refusal=pb.GAP_LATE)
         question.number = number = next(self._numbers)
+        question.seconds = seconds
         self._waiting[number] = asyncio.get_running_loop().create_future()
         self._outbox.put_nowait(question)
         try:

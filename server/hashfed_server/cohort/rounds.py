@@ -4,12 +4,12 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 from hashfed.cohort import masking
-from hashfed.cohort.messages import COHORT, REFUSALS, Answer, Call, Delay, disagreement, listing
+from hashfed.cohort.messages import COHORT, ENDED, REFUSALS, Answer, Call, Delay, Ended, disagreement, listing
 from hashfed.runtime.logs import log
-from hashfed.wire.flower import Letter
+from hashfed.wire.flower import Body, Letter
 from hashfed_server.cohort.store import Cohort, Cohorts, new_attempt
 from hashfed_server.flower.post import Post
 
@@ -66,7 +66,7 @@ class _Attempt(threading.Thread):
         except _OverError:
             stored = self._cohorts.get(self._cohort.name)
             if stored.attempt != self._cohort.attempt or not stored.is_active:
-                self._tell(self._cohort.members, "ended")
+                self._tell(self._cohort.members, ENDED, Ended(attempt=self._cohort.attempt))
         finally:
             self.over.set()
             self._pool.shutdown(wait=False)
@@ -133,7 +133,8 @@ class _Attempt(threading.Thread):
             if late != cohort.waiting_for:
                 working = set(late.values()) == {"working"}
                 self._update(waiting_for=late, state="training" if working else "waiting")
-                self._tell([member for member in cohort.members if member not in late], "waiting")
+                notice = self._call(notice=True, waiting_for=tuple(late))
+                self._tell([member for member in cohort.members if member not in late], COHORT, notice)
 
     def _ask(self, member: str, total: bytes) -> Reply:
         call = self._call(offers=self._cohort.offers, seal=self._cohort.seals.get(member, ""))
@@ -154,10 +155,9 @@ class _Attempt(threading.Thread):
                 self.over.wait(min(_LOOK_SECONDS + (time.monotonic() - started) / 10, _LONGEST_PAUSE_SECONDS))
         raise _OverError
 
-    def _tell(self, members: Sequence[str], notice: Literal["waiting", "ended"]) -> None:
-        call = self._call(notice=notice, waiting_for=tuple(self._cohort.waiting_for))
+    def _tell(self, members: Sequence[str], kind: str, body: Body) -> None:
         for member in members:
-            self._pool.submit(self._post.ask, member, COHORT, Letter.of(call))
+            self._pool.submit(self._post.ask, member, kind, Letter.of(body))
 
     def _call(self, **details: Any) -> Call:
         cohort = self._cohort

@@ -75,6 +75,9 @@ class Cohorts:
             )
         return cohorts[name]
 
+    def is_active(self, attempt: str) -> bool:
+        return any(cohort.attempt == attempt and cohort.is_active for cohort in self.all().values())
+
     def total(self, name: str) -> bytes:
         """The last one, which is still masked."""
         with self._database.reading() as connection:

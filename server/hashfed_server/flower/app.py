@@ -7,6 +7,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from hashfed.cohort.messages import ENDED, Ended
 from hashfed.errors import HashfedError
 from hashfed.runtime.logs import Once
 from hashfed.wire.flower import SPACE, STATUS, Letter, Status
@@ -58,6 +59,9 @@ def _follow(post: Post, folder: CoordinatorFolder, owner: str) -> None:
                 check_version(owner=reply.protocol)
                 status = reply.read(Status)
                 folder.roster.note_status(owner, status.model_dump_json())
+                if status.attempt and not folder.cohorts.is_active(status.attempt):
+                    # It was away when the others were told.
+                    post.ask(owner, ENDED, Letter.of(Ended(attempt=status.attempt)))
                 pause = _BUSY_SECONDS if status.state in ("waiting", "training") else _RESTING_SECONDS
             except (HashfedError, ValueError) as error:
                 trouble.warn(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hashfed.runtime.database import Database, StorageError
+from hashfed.errors import StorageError
+from hashfed.runtime.database import Database
 from hashfed.runtime.logs import Once
 
 COORDINATOR = "coordinator"

@@ -59,6 +59,9 @@ class CodeStore:
         with self._database.writing() as connection:
             terms = {"owner": owner, "message": request.terms.SerializeToString()}
             connection.execute(_terms.insert().prefix_with("OR REPLACE"), terms)
+            if request.terms.hold:
+                _drop_editions(connection, own)
+                return Outcome(0, live=False)
             found = _editions.select().where(own, _editions.c.name == request.edition)
             if not (edition := connection.execute(found).first()):
                 _drop_editions(connection, own, ~_editions.c.live)

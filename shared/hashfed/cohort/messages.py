@@ -10,6 +10,7 @@ from hashfed.config.blocks import Name
 from hashfed.config.cohort import MOST_MEMBERS
 from hashfed.wire.flower import Body
 
+ENDED = "query.ended"
 COHORT = "train.cohort"
 """Carries a `Call`, with the last total as its payload. The reply is an `Answer`, with a masked message."""
 
@@ -98,9 +99,15 @@ class Call(Body, frozen=True):
     offers: dict[Name, Signed] = Field(default_factory=dict)
     step: Annotated[int, Field(ge=0)] = 0
     seal: Hex = ""
-    notice: Literal["waiting", "ended"] | None = None
-    """Asks for nothing, but tells that the attempt is `waiting_for` some members, or has ended unfinished."""
+    notice: bool = False
+    """Asks for nothing, but tells that the attempt is `waiting_for` some members."""
     waiting_for: Names = ()
+
+
+class Ended(Body, frozen=True):
+    """The attempt will not go on, so the member can stop its job and erase its key."""
+
+    attempt: AttemptId
 
 
 class Answer(Body, frozen=True):

@@ -52,9 +52,13 @@ class Child:
                     return process
         return None
 
-    def stop(self) -> None:
-        """Kill it and all that it started. Whatever matters is already in SQLite or a checkpoint."""
+    def stop(self, grace: float = 0) -> None:
+        """Kill it and all that it started, after `grace` seconds in which it may end on SIGTERM."""
         self._look_for_descendants()
+        if grace:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace)
         self._process.kill()
         _kill(self._descendants)
         self._process.communicate()

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import ExceptionContext
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, StorageError
 
 _ADVICE = {
     "SQLITE_FULL": "Free some space on that disk",
@@ -26,10 +26,6 @@ _ADVICE = {
 
 # Alembic keeps the running migration in module state.
 _ALEMBIC = threading.Lock()
-
-
-class StorageError(HashfedError):
-    """A database cannot be read or written, for a reason outside the program."""
 
 
 class Database:

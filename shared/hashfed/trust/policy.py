@@ -1,5 +1,6 @@
 """An owner's policy. The broker applies it to published codes, and the owner to held ones."""
 
+import threading
 import time
 
 from hashfed.wire import broker_pb2 as pb
@@ -10,6 +11,7 @@ class Doorkeeper:
 
     def __init__(self, owner: str) -> None:
         self._owner = owner
+        self._lock = threading.Lock()
         self._spent: dict[str, tuple[float, float]] = {}
 
     def refusal(self, policy: pb.Policy, asker: str, queries: float) -> "pb.Gap.ValueType":
@@ -19,12 +21,13 @@ class Doorkeeper:
         if asker in policy.deny or (policy.HasField("allow") and asker not in policy.allow.values):
             return pb.GAP_FORBIDDEN
         if policy.HasField("queries_per_minute"):
-            now = time.monotonic()
-            spent, when = self._spent.get(asker, (0.0, now))
-            spent = max(0.0, spent - (now - when) * policy.queries_per_minute / 60) + queries
-            if spent > policy.queries_per_minute:
-                return pb.GAP_RATE_LIMITED
-            self._spent[asker] = (spent, now)
+            with self._lock:
+                now = time.monotonic()
+                spent, when = self._spent.get(asker, (0.0, now))
+                spent = max(0.0, spent - (now - when) * policy.queries_per_minute / 60) + queries
+                if spent > policy.queries_per_minute:
+                    return pb.GAP_RATE_LIMITED
+                self._spent[asker] = (spent, now)
         return pb.GAP_NONE
 
     def max_k(self, policy: pb.Policy, asker: str) -> int | None:

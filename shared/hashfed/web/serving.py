@@ -11,14 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import typer
-import uvicorn
 from starlette.types import ASGIApp
 
 from hashfed.errors import HashfedError
+from hashfed.runtime.http import http_thread
 from hashfed.storage import write_atomically
 from hashfed.web.guard import Guard
-
-_STOP_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -56,36 +54,18 @@ def _token(file: Path | None) -> str:
 
 def _listen(port: int) -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise HashfedError(f"Cannot listen on port {port}: {error.strerror}. Give another --port.") from error
-    # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 @contextmanager
 def serving(page: ASGIApp, access: Access = _ANY_PORT) -> Iterator[str]:
     """Serve from a thread until the block ends. Gives the link, whose token a browser keeps to itself."""
     token = _token(access.token_file)
-    config = uvicorn.Config(
-        Guard(page, token, access.public_host and access.public_host.lower()),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="error",
-        server_header=False,
-        proxy_headers=False,
-    )
-    server = uvicorn.Server(config)
-    with _listen(access.port) as listener:
-        thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/#token={token}"
-        finally:
-            server.should_exit = server.force_exit = True
-            thread.join(_STOP_SECONDS)
+    listener = _listen(access.port)
+    with http_thread(Guard(page, token, access.public_host and access.public_host.lower()), listener):
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/#token={token}"
 
 
 def serve(page: ASGIApp, access: Access, *, open_browser: bool) -> None:

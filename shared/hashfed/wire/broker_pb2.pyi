@@ -38,6 +38,7 @@ class _GapEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Gap.ValueType], _
     GAP_FORBIDDEN: _Gap.ValueType  # 5
     GAP_RATE_LIMITED: _Gap.ValueType  # 6
     GAP_CAPPED: _Gap.ValueType  # 7
+    GAP_TOO_LARGE: _Gap.ValueType  # 8
 
 class Gap(_Gap, metaclass=_GapEnumTypeWrapper):
     """Why an owner's items are missing from a result, wholly or in part."""
@@ -50,6 +51,7 @@ GAP_MALFORMED: Gap.ValueType  # 4
 GAP_FORBIDDEN: Gap.ValueType  # 5
 GAP_RATE_LIMITED: Gap.ValueType  # 6
 GAP_CAPPED: Gap.ValueType  # 7
+GAP_TOO_LARGE: Gap.ValueType  # 8
 Global___Gap: _TypeAlias = Gap  # noqa: Y015
 
 @_typing.final
@@ -414,7 +416,7 @@ class Terms(_message.Message):
     SPACE_FIELD_NUMBER: _builtins.int
     PREVIEWS_FIELD_NUMBER: _builtins.int
     hold: _builtins.bool
-    """The owner keeps its codes and answers over Attach."""
+    """The owner keeps its codes and answers over Attach. The broker deletes any that it has."""
     space: _builtins.str
     """The fingerprint of the revision that the owner's encoder was trained in, if it has one."""
     previews: _builtins.bool
@@ -659,8 +661,11 @@ class Question(_message.Message):
     ASKER_FIELD_NUMBER: _builtins.int
     SEARCH_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     asker: _builtins.str
+    seconds: _builtins.float
+    """How long the broker waits for the answer."""
     @_builtins.property
     def search(self) -> Global___HeldSearch: ...
     @_builtins.property
@@ -672,10 +677,11 @@ class Question(_message.Message):
         asker: _builtins.str = ...,
         search: Global___HeldSearch | None = ...,
         preview: Global___PreviewRequest | None = ...,
+        seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "preview", b"preview", "search", b"search"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asker", b"asker", "kind", b"kind", "number", b"number", "preview", b"preview", "search", b"search"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asker", b"asker", "kind", b"kind", "number", b"number", "preview", b"preview", "search", b"search", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["search", "preview"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

@@ -61,17 +61,22 @@ def received_classes(space: CodeSpace, spaces: Sequence[str], items: Iterable[pb
     return counts
 
 
-def apply_changes(catalog: Catalog, changes: Iterable[Sequence[object]]) -> None:
-    """`changes` have the shape of `Change`, and name each item at most once."""
+def apply_changes(catalog: Catalog, changes: Iterable[Sequence[object]], *, in_use: bool = False) -> None:
+    """`changes` have the shape of `Change`, and name each item at most once.
+
+    A catalog that is `in_use` is kept arranged, so that no search has to do that.
+    """
     groups = defaultdict(list)
     for change in changes:
         groups[change[0], change[3]].append(change)
     for group in groups.values():
         modalities, ids, codes, classes, fields = zip(*group, strict=True)
-        if not codes[0]:
+        if codes[0]:
+            packed = np.frombuffer(b"".join(codes), np.uint8).reshape(len(ids), -1)
+            catalog.put(
+                modalities[0], classes[0], ids, packed, list(map(fields_of, fields)) if any(fields) else None
+            )
+        else:
             catalog.remove(modalities[0], ids)
-            continue
-        packed = np.frombuffer(b"".join(codes), np.uint8).reshape(len(ids), -1)
-        catalog.put(
-            modalities[0], classes[0], ids, packed, list(map(fields_of, fields)) if any(fields) else None
-        )
+        if in_use:
+            catalog.arrange()

@@ -1,5 +1,6 @@
 """hashfed's Flower messages: a JSON body and an optional binary payload, in one record."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
@@ -28,6 +29,8 @@ class Status(Body, frozen=True):
     """The fingerprint of the latest revision that the owner has received."""
     rows: Annotated[int, Field(ge=0)] = 0
     score: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    attempt: Annotated[str, Field(pattern="^([0-9a-f]{32})?$")] = ""
+    """The cohort attempt that the owner is still working on, if any."""
 
 
 B = TypeVar("B", bound=Body)
@@ -58,6 +61,8 @@ class Letter:
 
     def content(self) -> RecordDict:
         record = ConfigRecord({"body": self.body, "payload": self.payload, "protocol": self.protocol})
+        # Flower files objects by their hash, and an owner that could foresee one could block it for all.
+        record["nonce"] = secrets.token_bytes(16)
         return RecordDict({_RECORD: record})
 
     @property

@@ -51,7 +51,7 @@ def _one_hot(numbers: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _every_fifth(rows: int) -> NDArray[np.bool_]:
-    return np.arange(rows) % 5 == 4
+    return np.asarray(np.arange(rows) % 5 == 4)
 
 
 def wiki(folder: Path) -> Dataset:

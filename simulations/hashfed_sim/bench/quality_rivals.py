@@ -10,7 +10,7 @@ Probabilities = NDArray[Any]
 
 def likeliest_class(probabilities: Probabilities) -> Probabilities:
     """The simple rival (Sablayrolles et al. 2016): only the likeliest class is stored."""
-    return np.take(np.eye(probabilities.shape[1]), probabilities.argmax(axis=1), axis=0)
+    return np.asarray(np.eye(probabilities.shape[1])[probabilities.argmax(axis=1)])
 
 
 def _rounded(probabilities: Probabilities, bits: int) -> Probabilities:

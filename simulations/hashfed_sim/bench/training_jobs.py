@@ -77,7 +77,7 @@ def eager_loop(
     losses: list[float] = []
     for _ in range(training.epochs or 100):
         losses.clear()
-        for batch in torch.randperm(len(inputs)).split(64):
+        for batch in torch.split(torch.randperm(len(inputs)), 64):
             outputs = nn.functional.normalize(network(inputs[batch].to(device)))
             loss = mhn_loss(outputs, truth[batch].to(device), w)
             optimiser.zero_grad()

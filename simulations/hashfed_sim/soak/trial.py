@@ -175,4 +175,4 @@ def run_soak(kills: int, seed: int) -> tuple[list[Table], list[str]]:
                 soak.faults.append(
                     f"{log.stem} printed a traceback:\n{text[text.index('Traceback') :][:3000]}"
                 )
-    return [Table("Kills", ["Victim", "Times"], sorted(soak.kills.items())), recovered], soak.faults
+    return [Table("Kills", ["Victim", "Times"], [*sorted(soak.kills.items())]), recovered], soak.faults

@@ -14,6 +14,7 @@ from hashfed.cohort.messages import Call
 from hashfed.cohort.signatures import sign
 from hashfed.config.loading import parse
 from hashfed.config.owner import OwnerConfig
+from hashfed.errors import StorageError
 from hashfed.trust import certificates
 from hashfed_client.cohort import supervision
 from hashfed_client.cohort.calls import answer
@@ -151,6 +152,19 @@ def test_data_that_changes_midway_is_refused_and_its_error_stays_here(owners):
     (owners["b"].path / "labels.txt").write_text("secret\n" * 40)
     assert "secret" not in attempt.ask("b")[0].model_dump_json()
     assert "secret" in cohort_status(owners["b"]).error
+
+
+def test_a_full_disk_interrupts_a_member_without_ending_the_attempt(owners, monkeypatch):
+    def full(*_, **__):
+        raise StorageError("No space left on device")
+
+    attempt = Attempt(owners).gather().run(rounds=3)
+    with monkeypatch.context() as patch:
+        patch.setattr("hashfed_client.cohort.job.write_atomically", full)
+        with pytest.raises(StorageError):
+            attempt.ask("a")
+    attempt.run()
+    assert cohort_of_encoder(owners["a"])
 
 
 def test_retraining_keeps_the_cohorts_encoder_unless_told_otherwise(owners):

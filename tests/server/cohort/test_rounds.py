@@ -114,6 +114,9 @@ def test_without_that_consent_it_can_only_wait_or_stop(coordinator):
             coordinator.cohorts.start("scans", without=["d"])
         command(coordinator, "stop", "scans")
         wait(lambda: cohort_status(owners[0]).state == "failed")
+    assert cohort_status(owners[3]).state != "failed"
+    with serving(coordinator, owners):
+        wait(lambda: cohort_status(owners[3]).state == "failed")
     assert cohort_of_encoder(owners[0]) == {}
 
 
