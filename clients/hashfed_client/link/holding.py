@@ -32,18 +32,21 @@ class Holder:
         """The held index, with every change that any process has made so far."""
         with self._lock:
             while True:
-                page = self._folder.collection.page(self._last, _PAGE)
+                head = self._folder.collection.head()
                 if (space := self._folder.received_space()) is None:
                     return None
-                if self._catalog is None or page.edition != self._edition:
-                    self._catalog, self._edition, self._last = Catalog(self._name, space), page.edition, 0
-                    continue
-                if self._catalog.space is not space:
-                    self._catalog.set_space(space)
-                apply_changes(self._catalog, page.changes)
-                self._last = page.last
-                if page.complete:
+                if self._catalog is None or head.edition != self._edition:
+                    self._catalog, self._edition, self._last = Catalog(self._name, space), head.edition, 0
+                if self._last >= head.last:
+                    if self._catalog.space is not space:
+                        self._catalog.set_space(space)
                     return self._catalog
+                page = self._folder.collection.page(self._last, _PAGE)
+                if page.edition == self._edition:
+                    # Read after the page, so that it has the revision of every code in the page.
+                    self._catalog.set_space(self._folder.space())
+                    apply_changes(self._catalog, page.changes)
+                    self._last = page.last
 
     def answer(self, question: pb.Question) -> pb.Answer:
         config = self._folder.config()

@@ -72,6 +72,7 @@ class Tally(NamedTuple):
 
 
 _head = sa.table("head", *map(sa.column, (*Head._fields, "trained")))
+_HEAD = f"SELECT {', '.join(Head._fields)} FROM head"
 _batches = sa.table("batches", sa.column("id"), sa.column("content"))
 _items = sa.table("items", *map(sa.column, ("number", *Entry._fields, "batch", "edited")))
 _entry = [_items.c[name] for name in Entry._fields]
@@ -79,7 +80,7 @@ _present = _items.c.code != b""
 
 
 def _read_head(connection: sa.Connection) -> Head:
-    return Head(*connection.execute(sa.select(*list(_head.c)[:-1])).one())
+    return Head(*connection.exec_driver_sql(_HEAD).one())
 
 
 def _new_edition(connection: sa.Connection, **values: object) -> None:
@@ -113,12 +114,10 @@ class Collection:
         self._database.close()
 
     def head(self) -> Head:
-        with self._database.reading() as connection:
-            return _read_head(connection)
+        return Head(*self._database.execute(_HEAD)[0])
 
     def trained(self) -> Trained | None:
-        with self._database.reading() as connection:
-            text = connection.scalar(sa.select(_head.c.trained))
+        ((text,),) = self._database.execute("SELECT trained FROM head")
         return Trained.model_validate_json(text) if text else None
 
     def page(self, after: int, limit: int) -> Page:

@@ -1,7 +1,7 @@
 """One search, from the asker's message to the merged rankings."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from hashfed.space.revisions import suggested_classes
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire import protocol
 from hashfed.wire.changes import classes_of, received_classes
+
+_MOST_REMEMBERED = 100_000
 
 
 class Share(NamedTuple):
@@ -119,12 +121,13 @@ class Search:
             if share.max_k is not None or per_owner
         }
         for query, scale in enumerate(self.scale.tolist()):
-            given = Counter(dict(self.message.after[query].given) if self.message.after else None)
-            room = {owner: max(0, limit - given[owner]) for owner, limit in limits.items()}
+            given = dict(self.message.after[query].given) if self.message.after else {}
+            room = {owner: max(0, limit - given.get(owner, 0)) for owner, limit in limits.items()}
             best = merge((share.matches[query][: room.get(owner)] for owner, share in shares.items()), k)
             ranking = response.rankings.add()
-            for match, classes in zip(best, self._suggestions(best), strict=True):
-                ranking.hits.add(
+            add_hit = ranking.hits.add
+            for match, classes in zip(best, _suggestions(self.space, best), strict=True):
+                add_hit(
                     owner=match.owner,
                     modality=match.modality,
                     id=match.id,
@@ -133,20 +136,34 @@ class Search:
                     classes=classes,
                     fields=match.fields or None,
                 )
-            taken = Counter(match.owner for match in best if match.owner in limits)
+            owners = [match.owner for match in best]
             for owner, left in room.items():
-                if taken[owner] == left < k and limits[owner] != per_owner:
+                if taken := owners.count(owner):
+                    given[owner] = given.get(owner, 0) + taken
+                if taken == left < k and limits[owner] != per_owner:
                     response.gaps[owner] = pb.GAP_CAPPED
             if len(best) == k:
-                ranking.next.position.score, ranking.next.position.tie = best[-1].position
-                ranking.next.given.update(given + taken)
+                score, tie = best[-1].position
+                ranking.next.CopyFrom(pb.Cursor(position=pb.Position(score=score, tie=tie), given=given))
         return response
 
-    def _suggestions(self, matches: list[Match]) -> list[list[str]]:
-        names: dict[tuple[int, bytes], list[str]] = {}
-        for classes in {match.classes for match in matches}:
-            codes = list({match.code for match in matches if match.classes == classes})
-            packed = np.frombuffer(b"".join(codes), np.uint8).reshape(len(codes), -1)
-            suggested = suggested_classes(self.space, packed, classes)
-            names.update(((classes, code), found) for code, found in zip(codes, suggested, strict=True))
-        return [names[match.classes, match.code] for match in matches]
+
+@lru_cache(maxsize=8)
+def _suggested_so_far(space: CodeSpace, classes: int) -> dict[bytes, list[str]]:
+    return {}
+
+
+def _suggestions(space: CodeSpace, matches: list[Match]) -> list[list[str]]:
+    """The classes that each match's code suggests. Hits share few codes, so each is decoded once."""
+    found: dict[int, dict[bytes, list[str] | None]] = {}
+    for classes in {match.classes for match in matches}:
+        known = _suggested_so_far(space, classes)
+        names = found[classes] = {m.code: known.get(m.code) for m in matches if m.classes == classes}
+        if new := [code for code, suggested in names.items() if suggested is None]:
+            packed = np.frombuffer(b"".join(new), np.uint8).reshape(len(new), -1)
+            decoded = dict(zip(new, suggested_classes(space, packed, classes), strict=True))
+            if len(known) > _MOST_REMEMBERED:
+                known.clear()
+            known.update(decoded)
+            names.update(decoded)
+    return [found[match.classes][match.code] or [] for match in matches]

@@ -1,6 +1,7 @@
 """The broker as a gRPC service with mutual TLS, in a process of its own."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
+import uvloop
 from cryptography import x509
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -95,6 +97,10 @@ class _Servicer:
 
 async def serve(folder: CoordinatorFolder) -> None:
     broker = Broker(folder)
+    # What has loaded stays for good, so the collector need not look through it again.
+    gc.freeze()
+    # A search gives up the interpreter at each call into faiss, and would then wait 5 ms behind an upload.
+    sys.setswitchinterval(0.0005)
     server = grpc.aio.server(options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
     servicer: Any = _Servicer(broker)
     broker_pb2_grpc.add_BrokerServicer_to_server(servicer, server)
@@ -125,4 +131,4 @@ async def serve(folder: CoordinatorFolder) -> None:
 
 
 if __name__ == "__main__":
-    run_as_child(lambda: asyncio.run(serve(CoordinatorFolder(Path(sys.argv[1])))))
+    run_as_child(lambda: uvloop.run(serve(CoordinatorFolder(Path(sys.argv[1])))))

@@ -57,20 +57,27 @@ class CodeStore:
         """Store the terms, and the changes if they follow on from the last that were stored."""
         own = _editions.c.owner == owner
         with self._database.writing() as connection:
-            terms = {"owner": owner, "message": request.terms.SerializeToString()}
-            connection.execute(_terms.insert().prefix_with("OR REPLACE"), terms)
+            # Unchanged terms write nothing, so a call that only asks for the last number waits for no disk.
+            connection.exec_driver_sql(
+                "INSERT INTO terms VALUES (?, ?) "
+                "ON CONFLICT DO UPDATE SET message = excluded.message WHERE message != excluded.message",
+                (owner, request.terms.SerializeToString()),
+            )
             if request.terms.hold:
                 _drop_editions(connection, own)
                 return Outcome(0, live=False)
-            found = _editions.select().where(own, _editions.c.name == request.edition)
-            if not (edition := connection.execute(found).first()):
+            found = (
+                "SELECT id, last, live FROM editions WHERE owner = ? AND name = ?",
+                (owner, request.edition),
+            )
+            if not (edition := connection.exec_driver_sql(*found).first()):
                 _drop_editions(connection, own, ~_editions.c.live)
                 connection.execute(
                     _editions.insert().values(owner=owner, name=request.edition, last=0, live=False)
                 )
-                edition = connection.execute(found).one()
+                edition = connection.exec_driver_sql(*found).one()
             if request.after != edition.last:
-                return Outcome(edition.last, edition.live)
+                return Outcome(edition.last, bool(edition.live))
 
             # Plain tuples through the driver are several times faster than a dictionary a row.
             if kept := [(edition.id, *change) for change in changes if change.code]:
@@ -82,7 +89,7 @@ class CodeStore:
             swapped = request.complete and not edition.live
             if swapped:
                 _drop_editions(connection, own, _editions.c.id != edition.id)
-            live = edition.live or swapped
+            live = bool(edition.live) or swapped
             connection.execute(
                 _editions.update().where(_editions.c.id == edition.id).values(last=request.last, live=live)
             )

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -59,10 +59,11 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    def execute(self, statement: str, values: tuple[object, ...]) -> None:
+    def execute(self, statement: str, values: tuple[object, ...] = ()) -> Sequence[Sequence[Any]]:
         """One statement as a transaction of its own, at the least cost."""
         with self._engine.connect() as connection:
-            connection.exec_driver_sql(statement, values)
+            result = connection.exec_driver_sql(statement, values)
+            return result.all() if result.returns_rows else ()
 
     def close(self) -> None:
         self._engine.dispose()

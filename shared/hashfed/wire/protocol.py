@@ -25,6 +25,9 @@ DEFAULT_DEADLINE_SECONDS = 5.0
 GRPC_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # hashfed repeats calls itself, and keeps its own statistics.
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
     # Pings find a cut connection, and keep a firewall from forgetting an idle stream.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 20_000),

@@ -117,7 +117,7 @@ def _load(federation: LocalFederation, workload: Workload, quick: bool) -> Table
     def audited() -> int:
         return sum(entry.times for entry in audit.entries(10**6, kinds=["search"]))
 
-    for owners in (2,) if quick else (1, 2, 4):
+    for owners in (2,) if quick else (1, 4):
         names = [f"of-{owners}-{number}" for number in range(owners)]
         for number, name in enumerate(names):
             folder = federation.admit(name, {"policy": _POLICY})
@@ -176,7 +176,7 @@ def _holders(federation: LocalFederation, workload: Workload, quick: bool) -> Ta
             lambda: sum(bool(member.counts) for member in link.members()) == len(names), "the holders", 600
         )
         for size in sizes:
-            load = apply_load(asker.identity(), _requests(workload, names[:size]), 1, 1 if quick else 6)
+            load = apply_load(asker.identity(), _requests(workload, names[:size]), 1, 1 if quick else 5)
             table.add(size, *load.percentiles_ms(), load.errors)
     return table
 
