@@ -3,13 +3,15 @@
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
+import psutil
 
 from hashfed.wire.changes import fields_text
 from hashfed_client import running
 from hashfed_client.store.collection import Entry
+from hashfed_sim.local import wait_for
 
 CLASSES = ["bird", "boat", "car", "dog"]
 
@@ -74,3 +76,26 @@ def running_here(*folders):
             stop.set()
         for thread in threads:
             thread.join()
+
+
+def family(party):
+    return [process := psutil.Process(party.pid), *process.children(recursive=True)]
+
+
+def gone(processes):
+    def is_gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(is_gone, processes))
+
+
+def assert_stops(party, how):
+    """The signal ends the party, and all that it started, within five seconds."""
+    processes = family(party)
+    party.ask_to_stop(how)
+    try:
+        wait_for(lambda: gone(processes), "it and its children to stop", {}, 5)
+    finally:
+        party.stop()

@@ -20,6 +20,8 @@ PathLike = str | os.PathLike[str]
 def write_atomically(path: PathLike, content: bytes, *, private: bool = False) -> None:
     """Replace `path` at one stroke. A private file is never readable by others, even briefly."""
     target = Path(path)
+    if target.exists() and not target.is_file():
+        raise HashfedError(f"{target} is a folder or a device. Give the name of a file.")
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)

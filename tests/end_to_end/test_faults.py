@@ -7,11 +7,10 @@ import socket
 import threading
 from contextlib import closing, suppress
 
-import psutil
 import pytest
 import yaml
 
-from federating import CLASSES, hashfed, owner_files, put_codes, running_here
+from federating import CLASSES, assert_stops, family, gone, hashfed, owner_files, put_codes, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_client.link.broker import BrokerLink
@@ -56,27 +55,6 @@ def wait_until_flower_delivers(federation, new_class):
     federation.wait(lambda: new_class in federation.owners["giver"].space().classes, "the new revision")
 
 
-def family(party):
-    return [process := psutil.Process(party.pid), *process.children(recursive=True)]
-
-
-def gone(processes):
-    def is_gone(process):
-        with suppress(psutil.NoSuchProcess):
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    return all(map(is_gone, processes))
-
-
-def assert_stops(federation, name, how):
-    party = federation.parties.pop(name)
-    processes = family(party)
-    party.ask_to_stop(how)
-    federation.wait(lambda: gone(processes), f"{name} and its children to stop", 5)
-    party.stop()
-
-
 def test_a_second_process_on_a_folder_is_refused(federation):
     assert (
         "already serving"
@@ -108,7 +86,7 @@ def test_flower_comes_back_after_a_kill_and_searches_go_on_meanwhile(federation,
 
 def test_a_killed_coordinator_leaves_no_process_and_owners_wait_for_it_on_its_new_broker_port(federation):
     federation.admit("early", {"codes": "publish"})
-    assert_stops(federation, COORDINATOR, signal.SIGKILL)
+    assert_stops(federation.parties.pop(COORDINATOR), signal.SIGKILL)
     with connect(federation.owners["giver"].path) as giver, pytest.raises(HashfedError, match="stored here"):
         giver.remove("1")
     early = federation.start("early")
@@ -121,7 +99,7 @@ def test_a_killed_coordinator_leaves_no_process_and_owners_wait_for_it_on_its_ne
     federation.serve()
     federation.wait_ready("early")
     wait_until_found(federation, keeper=30, giver=28)
-    assert_stops(federation, "early", signal.SIGINT)
+    assert_stops(federation.parties.pop("early"), signal.SIGINT)
 
     moved = f"localhost:{federation.coordinator.settings.port}"
     hashfed("owner", "join", "--address", moved, "-d", federation.owners["early"].path)
@@ -142,7 +120,7 @@ def test_killed_training_resumes_from_its_checkpoint_and_a_failing_owner_holds_u
     federation.start("slow")
     federation.wait(lambda: (folder.state / "checkpoint.safetensors").exists(), "a checkpoint")
     saved = folder.progress().share
-    assert_stops(federation, "slow", signal.SIGKILL)
+    assert_stops(federation.parties.pop("slow"), signal.SIGKILL)
     folder.set_progress(None)
     federation.start("slow")
     shares = []
@@ -155,7 +133,7 @@ def test_killed_training_resumes_from_its_checkpoint_and_a_failing_owner_holds_u
     federation.wait(resumed, "training to resume")
     assert shares[0] > 0.6 * saved > 0
     assert count(federation, "keeper") == 30
-    assert_stops(federation, "slow", signal.SIGTERM)
+    assert_stops(federation.parties.pop("slow"), signal.SIGTERM)
 
     federation.wait(lambda: failing.poll() is not None, "the broken owner to stop")
     assert "unknown class 'wolf'" in failing.log()
@@ -244,5 +222,5 @@ def test_a_full_disk_at_an_owner_gives_a_clear_error_and_loses_nothing(federatio
 def test_sigterm_stops_the_coordinator_and_all_that_it_started(federation):
     federation.wait(lambda: federation.answers("/readyz"), "the coordinator")
     assert len(family(federation.parties[COORDINATOR])) >= 4
-    assert_stops(federation, COORDINATOR, signal.SIGTERM)
+    assert_stops(federation.parties.pop(COORDINATOR), signal.SIGTERM)
     assert "not serving" in hashfed("coordinator", "status", "-d", federation.coordinator.path).stdout

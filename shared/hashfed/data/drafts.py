@@ -20,6 +20,7 @@ from hashfed.errors import HashfedError
 Draft = dict[str, Any]
 _LABEL_ARRAY = re.compile(r"(?i:(^|[^a-z])(l|y|gt|gnd|truth)([^a-z]|$)|label|target|class|categ)|^LAll$")
 _HELD_OUT = re.compile(r"(^|[^a-z])(te|test|query|queries|val|valid|validation|db)([^a-z]|$)", re.IGNORECASE)
+_FEWEST_FEATURES = 4
 _NO_LABELS = "# No labels were found. Add `labels: FILE:COLUMN`, which `hashfed inspect FILE` can show.\n"
 
 
@@ -140,6 +141,9 @@ def _table_draft(table: Table, file: str) -> Draft:
         c for c in rest if c.kind == "numbers" and c is not ids and not (c.name and names_a_label(c.name))
     ]
     features: Draft = {c.kind.split()[0]: f"{file}:{c.part}" for c in reversed(media + prose)}
+    if features and labels and len(numbers) < _FEWEST_FEATURES:
+        # Beside pictures or prose, a stray number such as a year describes the item and is no modality.
+        numbers = []
     if numbers and (labels or not _LABEL_ARRAY.search(table.path.stem)):
         parts = [column.part for column in numbers]
         features[_modality(table.path.stem)] = (
