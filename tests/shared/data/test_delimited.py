@@ -3,7 +3,7 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -137,6 +137,7 @@ def test_a_column_of_lists_is_numbers_and_not_text(save, load):
     st.lists(st.tuples(st.floats(-1e6, 1e6), st.text('ab ,;|"\n', min_size=1)), min_size=1, max_size=6),
     st.sampled_from(",;\t"),
 )
+@example([(1.0, 'a\n"b" a')], "\t")
 def test_whatever_a_csv_writer_saves_comes_back(save, load, cells, separator):
     out = io.StringIO()
     csv.writer(out, delimiter=separator).writerows([("value", "title"), *cells])

@@ -43,11 +43,18 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator
             else:
                 yield number, [line] if line else []
         return
+    ended = 0
     if separator == "\t":
-        lines = (_UNESCAPED.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in lines)
+        # A line that does not start a record is inside a quoted cell, and so is escaped already.
+        lines = (_UNESCAPED.sub(_quoted, line) if at == ended else line for at, line in enumerate(lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for cells in reader:
-        yield reader.line_num, list(map(str.strip, cells))
+        ended = reader.line_num
+        yield ended, list(map(str.strip, cells))
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def find_layout(head: Sequence[str], source: Source, wanted: frozenset[str], origin: str) -> Layout:
