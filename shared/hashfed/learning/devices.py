@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from hashfed.errors import HashfedError
 
 # Torch has one random generator for all threads, so fits that overlapped could not be repeated.
 _ONE_FIT = threading.RLock()
+# Limits that overlapped could be lifted in the wrong order, which would leave one in force.
+_ONE_LIMIT = threading.Lock()
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -59,3 +62,19 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             ) from error
         finally:
             torch.set_flush_denormal(False)
+
+
+@contextmanager
+def cores_for_torch() -> Iterator[None]:
+    """Keep numpy's matrix products to one thread, for work that goes back and forth between it and torch.
+
+    Each has threads that spin while they wait for more, and so would take the cores from the other's.
+    """
+    if not _ONE_LIMIT.acquire(blocking=False):
+        yield
+        return
+    try:
+        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+            yield
+    finally:
+        _ONE_LIMIT.release()

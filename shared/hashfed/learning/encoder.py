@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from hashfed.errors import HashfedError
 from hashfed.learning.cautions import cautions
 from hashfed.learning.checkpoint import Checkpoint, fit_key
-from hashfed.learning.devices import resolve_device, seeded
+from hashfed.learning.devices import cores_for_torch, resolve_device, seeded
 from hashfed.learning.fitting import fit_mhns
 from hashfed.learning.matrices import all_views, as_features, chunks, matching, row_count
 from hashfed.learning.mhn import MhnModel
@@ -168,8 +169,10 @@ class Encoder:
         """`convert` of each chunk of rows, gathered in an array of rows like `row`."""
         checked = matching(as_features(features), self._trained.widths)
         result = np.empty((row_count(checked), len(row)), row.dtype)
-        with torch.inference_mode():
-            for rows in chunks(len(result), [row[None], self.space.w, *all_views(checked)]):
+        parts = list(chunks(len(result), [row[None], self.space.w, *all_views(checked)]))
+        # Setting the limit takes milliseconds, which a single query should not pay.
+        with torch.inference_mode(), cores_for_torch() if len(parts) > 1 else nullcontext():
+            for rows in parts:
                 result[rows] = convert({name: [v[rows] for v in views] for name, views in checked.items()})
         return result
 

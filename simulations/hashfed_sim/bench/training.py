@@ -1,4 +1,4 @@
-"""Training and encoding speed. On a host with only torch, numpy and scipy:
+"""Training and encoding speed. On a host with only torch, numpy, scipy and threadpoolctl:
 
 python -m hashfed_sim.bench.training [--only gpu] [--quick] [--json] [--data DIR]
 """

@@ -1,7 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from blobs import accuracy, blobs
 from hashfed import CodeSpace, Encoder, HashfedError, Training, evaluate
@@ -152,3 +155,12 @@ def test_bad_training_input_is_named(features, labels, message):
 def test_misuse_is_named(encoder, call, message):
     with pytest.raises(HashfedError, match=message):
         call(encoder)
+
+
+def test_encoding_many_rows_at_once_in_two_threads_leaves_the_callers_thread_pools_as_they_were(encoder):
+    rows = np.tile(X, (10_000 // len(X) + 1, 1))
+    with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+        before = [found["num_threads"] for found in threadpool_info()]
+        first, second = pool.map(encoder.encode, [rows, rows])
+        assert [found["num_threads"] for found in threadpool_info()] == before
+    assert np.array_equal(first, second)
