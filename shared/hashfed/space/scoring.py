@@ -12,6 +12,7 @@ Codes = NDArray[np.uint8]
 # No rounded weight is larger than 2**14, so a sum of 1,024 of them is exact even in float32.
 _WEIGHT_BITS = 14
 _CHUNK_CELLS = 1 << 19
+_SIGNS_OF_BYTE = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int16) - 1
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def unpack(codes: Codes) -> NDArray[np.float32]:
 def number_rows(values: ArrayLike, origin: str) -> NDArray[np.number]:
     """`values` as a matrix of numbers; a vector is one row."""
     try:
-        rows = np.atleast_2d(values)
+        rows = np.array(values, copy=None, subok=True, ndmin=2)
     except ValueError as error:
         raise HashfedError(f"The rows of {origin} differ in length. Give a matrix.") from error
     if rows.ndim != 2 or rows.dtype.kind not in "biuf":
@@ -63,8 +64,8 @@ def integer_queries(queries: ArrayLike, bits: int) -> IntegerQueries:
     """Round float weights (n, L), or turn packed codes (n, L/8) into weights of ±1."""
     rows = number_rows(queries, "queries")
     if rows.dtype == np.uint8:
-        signs = unpack(checked_codes(rows, bits, "queries"))
-        return IntegerQueries(signs.astype(np.int16), np.full(len(rows), 1 / bits), hamming=True)
+        signs = _SIGNS_OF_BYTE.take(checked_codes(rows, bits, "queries"), axis=0).reshape(-1, bits)
+        return IntegerQueries(signs, np.full(len(rows), 1 / bits), hamming=True)
     if rows.shape[1] != bits:
         raise HashfedError(
             f"queries have {rows.shape[1]} columns, but the codes have {bits} bits. Give {bits} weights or "

@@ -88,14 +88,15 @@ class Boxes:
         self._to_classes = _span(class_codes)[1]
         half_width = (high - low) / 2 + _MARGIN * bits
         self._terms = np.vstack([(high + low) / 2, half_width, remainder], dtype=np.float32)
-        self._both_signs = np.vstack([class_codes.T, -class_codes.T], dtype=np.int16)
-        self._sides = np.vstack([bits - low, bits + high])
+        self._both_signs = np.vstack([class_codes.T, -class_codes.T], dtype=np.float32) / 2
+        # Strengths are even, and their halves fit in a byte for short codes, which halves the work.
+        self._sides = (np.vstack([bits - low, bits + high]) // 2).astype(np.min_scalar_type(-2 * bits))
 
     def bounds(self, query: Query) -> NDArray[np.float32]:
         """For each block, a score that none of its codes passes."""
         if isinstance(query, HammingQuery):
-            strengths = self._both_signs.dot(query.weights)
-            return np.asarray(np.minimum.reduce(self._sides + strengths[:, None]), np.float32)
+            halves = self._both_signs.dot(query.weights).astype(self._sides.dtype)
+            return np.asarray(np.minimum.reduce(self._sides + halves[:, None]) * np.float32(2))
         w = query.weights.astype(float)
         a = w.dot(self._to_classes)
         r = w - self._q.dot(a)

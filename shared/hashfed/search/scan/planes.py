@@ -22,6 +22,8 @@ from hashfed.space.scoring import Codes
 Rows = NDArray[np.intp]
 Scores = NDArray[np.int32]
 
+# No distance or score comes near this, so a limit from here up rules nothing out.
+_NO_LIMIT = 2**29
 _SIZE_BITS = 16
 _SIEVE_BITS = 3
 # Below this many codes, the sieve's extra calls cost more than it saves.
@@ -53,14 +55,15 @@ def _distances(planes: Codes, codes: Codes) -> Scores:
 
 def _at_most(values: Scores, limit: int, enough: int | None) -> Rows:
     """The rows of the values up to `limit`, without most of those that `enough` others lie under."""
-    kept = values <= limit
-    if enough and np.count_nonzero(kept) > 8 * enough:
-        # Each column's minimum is a different value, and minima come much faster than a partition of all.
-        columns = 2 * enough
-        lowest = np.minimum.reduce(values[: len(values) // columns * columns].reshape(-1, columns))
-        lowest.partition(enough - 1)
-        kept = values <= min(limit, int(lowest[enough - 1]))
-    return kept.nonzero()[0]
+    if not enough or len(values) <= 8 * enough:
+        return (values <= limit).nonzero()[0]
+    if limit < _NO_LIMIT and len(rows := (values <= limit).nonzero()[0]) <= 8 * enough:
+        return rows
+    # Each column's minimum is a different value, and minima come much faster than a partition of all.
+    columns = 2 * enough
+    lowest = np.minimum.reduce(values[: len(values) // columns * columns].reshape(-1, columns))
+    lowest.partition(enough - 1)
+    return (values <= min(limit, int(lowest[enough - 1]))).nonzero()[0]
 
 
 @dataclass(slots=True)
