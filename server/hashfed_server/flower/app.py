@@ -19,6 +19,8 @@ from hashfed_server.folder import CoordinatorFolder
 _TICK_SECONDS = 0.5
 _BUSY_SECONDS = 2.0
 _RESTING_SECONDS = 30.0
+# However many owners there are, the SuperLink carries no more than about one status in this time.
+_STATUS_SECONDS = 1.0
 
 app = ServerApp()
 
@@ -68,6 +70,7 @@ def _follow(post: Post, folder: CoordinatorFolder, owner: str) -> None:
                     f"{owner}: {error if isinstance(error, HashfedError) else 'a malformed status.'}"
                 )
                 pause = _RESTING_SECONDS
+            pause = max(pause, _STATUS_SECONDS * len(post.online))
         for _ in range(round(pause / _TICK_SECONDS)):
             if post.stop.wait(_TICK_SECONDS) or post.roster.space is not space or owner not in post.online:
                 break

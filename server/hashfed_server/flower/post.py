@@ -7,12 +7,14 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from hashfed.wire.flower import Letter
+from hashfed_server.flower.turns import Turns
 from hashfed_server.store.roster import Roster, RosterView
 
 _FIRST_PATIENCE_SECONDS = 15.0
 _MOST_PATIENCE_SECONDS = 600.0
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+_AT_ONCE, _TURN_SECONDS = 12, 8.0
 
 
 class Post:
@@ -23,6 +25,7 @@ class Post:
         """The node id of each admitted owner that Flower has heard from lately."""
         self._grid = grid
         self._patience: dict[str, float] = {}
+        self._turns = Turns(_AT_ONCE, _TURN_SECONDS)
 
     def refresh(self) -> None:
         self.roster.refresh()
@@ -36,6 +39,10 @@ class Post:
         Flower never delivers a message twice, so one that an owner took just before it died is lost.
         The wait doubles after each silence, so that a slow owner is heard in the end.
         """
+        with self._turns.taken():
+            return self._exchange(owner, kind, letter)
+
+    def _exchange(self, owner: str, kind: str, letter: Letter) -> Letter | None:
         if (node := self.online.get(owner)) is None:
             return None
         patience = self._patience.pop(owner, _FIRST_PATIENCE_SECONDS)
