@@ -15,7 +15,7 @@ runpy.run_module("hashfed_sim.bench.training", run_name="__main__")
 """
 
 
-def test_the_synthetic_parts_need_only_torch_numpy_and_scipy():
+def test_the_synthetic_parts_run_on_a_bare_gpu_host():
     command = [sys.executable, "-c", ON_A_BARE_HOST, "--quick", "--json"]
     output = subprocess.run(command, capture_output=True, check=True).stdout
     encoding, orders, loops = (table["rows"] for table in json.loads(output))
