@@ -1,6 +1,7 @@
 """`report.html`, with its plots as files and its figures as CSV."""
 
 import base64
+import io
 import time
 import warnings
 from collections.abc import Callable
@@ -13,10 +14,12 @@ import matplotlib.style
 import yaml
 from matplotlib.figure import Figure
 
+from hashfed.runtime.logs import log
 from hashfed.tables import moment
 from hashfed_sim.report import plots, tables
 from hashfed_sim.report.embedding import embed
-from hashfed_sim.report.results import Results, settings_of, versions
+from hashfed_sim.report.lettering import fonts_for
+from hashfed_sim.report.results import Results, versions
 from hashfed_sim.simulation.sweep import describe
 
 T = TypeVar("T")
@@ -30,6 +33,7 @@ _STYLE = {
     "legend.frameon": False,
     # Journals refuse Type 3 fonts.
     "pdf.fonttype": 42,
+    "svg.fonttype": "none",
     # A class may have dollar signs in its name.
     "text.parse_math": False,
 }
@@ -42,8 +46,18 @@ def write_report(results: Results, folder: Path) -> None:
     for part in ("plots", "figures"):
         (folder / part).mkdir()
 
+    settings = yaml.safe_dump(outcome.config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    swept = [value for one in results.runs for value in one.changes.values()]
+    families, has_fonts = fonts_for("".join([*outcome.space.classes, *swept]))
+    if not has_fonts:
+        log.warning(
+            "No font on this machine has all the characters of the names, so the files in plots/ show boxes "
+            "for some. Install one, such as Noto Sans CJK. report.html uses its reader's fonts instead."
+        )
+
     def plot(name: str, draw: Callable[[Figure, T], None], subject: T) -> None:
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        style = _STYLE | {"font.family": [*families, "sans-serif"]}
+        with matplotlib.style.context(["default", style]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(layout="constrained", dpi=_DOTS_AN_INCH)
             draw(figure, subject)
@@ -51,7 +65,10 @@ def write_report(results: Results, folder: Path) -> None:
             # The layout is found, and finding it is most of the work.
             figure.set_layout_engine("none")
             figure.savefig(png.with_suffix(".pdf"))
-        pictures[name] = base64.b64encode(png.read_bytes()).decode()
+            if not has_fonts:
+                figure.savefig(drawing := io.BytesIO(), format="svg")
+        kind, content = ("png", png.read_bytes()) if has_fonts else ("svg+xml", drawing.getvalue())
+        pictures[name] = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
     for name, measure in (("sweep", "MAP"), ("sweep-pairs", tables.RECALLS[0])):
         if summaries := [s for s in results.summaries() if s.set and measure in s.figures]:
@@ -80,7 +97,7 @@ def write_report(results: Results, folder: Path) -> None:
         setting=describe(run.changes),
         tables=tables.all_tables(outcome, results.k),
         pictures=pictures,
-        settings=yaml.safe_dump(settings_of(outcome), sort_keys=False, allow_unicode=True),
+        settings=settings,
         versions=versions(),
         written=moment(time.time()),
     )

@@ -1,6 +1,6 @@
 """The report's plots. Each draws on an empty figure, and sets its size."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import cycle, islice, product
 from typing import Any
 
@@ -12,23 +12,26 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from hashfed.tables import printable
 from hashfed_sim.report.embedding import Embedding
+from hashfed_sim.report.lettering import most_lines, wrapped
 from hashfed_sim.report.results import MEAN, Summary
-from hashfed_sim.report.tables import RECALLS, class_distances, class_scores
+from hashfed_sim.report.tables import RECALLS, WEAKEST, class_distances, class_scores
 from hashfed_sim.simulation.outcome import SimulationResult
 
 _WIDTH = 9.0
 _MOST_NAMED = 24
 _MOST_IN_MATRIX = 300
 _MOST_SWEPT_DIRECTIONS = 6
-_WEAKEST = 12
+_MOST_COLUMNS = 6
+_MOST_WITH_FIGURES = 12
+_LINE = 0.17
 _COLOURS = [colormaps["tab10"](number) for number in range(10)]
 _BLUE = _COLOURS[0]
 
 
-def _short(name: str) -> str:
-    return printable(name if len(name) <= 24 else f"{name[:23]}…")
+def _height(names: Collection[str], each: float) -> float:
+    """The inches for a row of `each` inches a name, or more where names take several lines."""
+    return len(names) * (each + _LINE * (most_lines(names) - 1))
 
 
 def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -36,20 +39,35 @@ def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     return {name: {"linestyle": line, "color": c} for name, (line, c) in zip(names, looks, strict=False)}
 
 
-def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str) -> None:
-    named = dict(islice(styles.items(), _MOST_NAMED))
-    lines = [Line2D([], [], **style) for style in named.values()]
-    title += "" if len(named) == len(styles) else f" (the first {len(named)})"
-    columns = -(-len(named) // 12)
-    figure.legend(lines, list(map(_short, named)), title=title, loc="outside right upper", ncols=columns)
+def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str, where: str = "center") -> float:
+    """Every entry, below the plot, and the inches that they take. Off centre, it has half of the width."""
+    names, room = list(map(wrapped, styles)), figure.get_figwidth() / (1 if where == "center" else 2)
+    lines = [Line2D([], [], **style) for style in styles.values()]
+    for columns in range(min(len(names), _MOST_COLUMNS), 0, -1):
+        legend = figure.legend(lines, names, title=title, loc=f"outside lower {where}", ncols=columns)
+        width, height = legend.get_window_extent().size / figure.dpi
+        if width < room - _LINE or columns == 1:
+            break
+        legend.remove()
+    return float(height)
+
+
+def _add_legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str) -> None:
+    figure.set_figheight(figure.get_figheight() + _legend(figure, styles, title))
 
 
 def _grid(axes: Axes, values: NDArray[Any], rows: Sequence[str], columns: Sequence[str], top: float) -> Any:
     image = axes.imshow(values, cmap="Blues", vmin=0, vmax=top, aspect="auto", interpolation="nearest")
     if max(values.shape) <= _MOST_NAMED:
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(columns)) > 30 else {}
-        axes.set_xticks(range(len(columns)), map(_short, columns), rotation_mode="anchor", **slant)
-        axes.set_yticks(range(len(rows)), map(_short, rows))
+        if len("".join(columns)) > 30:
+            # Side by side, long names would overlap. Those that head rows too are referred to by number.
+            if rows == columns:
+                columns = [str(number) for number in range(1, len(rows) + 1)]
+                rows = [f"{name} ({number})" for name, number in zip(rows, columns, strict=True)]
+            else:
+                axes.tick_params("x", rotation=90)
+        axes.set_xticks(range(len(columns)), map(wrapped, columns))
+        axes.set_yticks(range(len(rows)), map(wrapped, rows))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return image
@@ -58,7 +76,9 @@ def _grid(axes: Axes, values: NDArray[Any], rows: Sequence[str], columns: Sequen
 def map_matrix(figure: Figure, outcome: SimulationResult) -> None:
     rows = list(dict.fromkeys(d.query_modality for d in outcome.directions))
     columns = list(dict.fromkeys(d.item_modality for d in outcome.directions))
-    figure.set_size_inches(max(_WIDTH, 1.1 * len(columns)), 1.7 + 0.45 * len(rows))
+    figure.set_size_inches(
+        max(_WIDTH, 1.1 * len(columns)), 1.5 + _height(rows, 0.45) + 0.07 * min(32, max(map(len, columns)))
+    )
     for axes, title in zip(figure.subplots(1, 2, sharey=True), ("MAP", "Chance"), strict=True):
         found = [getattr(d.evaluation, title.lower(), np.nan) for d in outcome.directions]
         values = np.reshape(found, (len(rows), len(columns)))
@@ -71,12 +91,8 @@ def map_matrix(figure: Figure, outcome: SimulationResult) -> None:
 
 
 def pair_recalls(figure: Figure, outcome: SimulationResult) -> None:
-    found = {
-        f"{_short(d.query_modality)} → {_short(d.item_modality)}": d.recall
-        for d in outcome.directions
-        if d.recall
-    }
-    figure.set_size_inches(_WIDTH, 1 + 0.3 * len(found))
+    found = {d.name: d.recall for d in outcome.directions if d.recall}
+    figure.set_size_inches(_WIDTH, 1 + _height(found, 0.3))
     for cut, axes in enumerate(figure.subplots(1, len(RECALLS), sharey=True)):
         bars = axes.barh(range(len(found)), [recall.found[cut] for recall in found.values()], color=_BLUE)
         axes.bar_label(bars, fmt="%.3f", padding=3)
@@ -88,7 +104,7 @@ def pair_recalls(figure: Figure, outcome: SimulationResult) -> None:
             clip_on=False,
         )
         axes.set(title=RECALLS[cut], xlim=(0, 1.2), xticks=(0, 0.5, 1))
-    figure.axes[0].set_yticks(range(len(found)), found)
+    figure.axes[0].set_yticks(range(len(found)), map(wrapped, found))
     figure.axes[0].invert_yaxis()
 
 
@@ -101,7 +117,7 @@ def precision_recall(figure: Figure, outcome: SimulationResult) -> None:
     figure.set_size_inches(_WIDTH, 0.6 + rows * (2.4 if columns == 3 else 3))
     panels = {name: figure.add_subplot(rows, columns, number) for number, name in enumerate(asking, 1)}
     for name, axes in panels.items():
-        axes.set(title=f"{_short(name)} queries", xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall")
+        axes.set(title=wrapped(f"{name} queries"), xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall")
         axes.grid(alpha=0.25)
     for axes in list(panels.values())[::columns]:
         axes.set_ylabel("Precision")
@@ -110,7 +126,7 @@ def precision_recall(figure: Figure, outcome: SimulationResult) -> None:
         # Items that are coded from the same labels give the same curve, so one must show through the other.
         own: dict[str, Any] = {"linestyle": "--", "zorder": 3} if name == d.query_modality else {}
         panels[d.query_modality].plot(e.recall, e.precision, **styles[name] | own)
-    _legend(figure, styles, "Items")
+    _add_legend(figure, styles, "Items")
 
 
 def convergence(figure: Figure, outcome: SimulationResult) -> None:
@@ -128,44 +144,38 @@ def convergence(figure: Figure, outcome: SimulationResult) -> None:
     axes.set(xlabel="Epoch", ylabel="Training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
-    _legend(figure, styles, "Owner")
+    _add_legend(figure, styles, "Owner")
 
 
 def code_map(figure: Figure, embedding: Embedding) -> None:
-    figure.set_size_inches(_WIDTH, 5.2)
-    panels = {"By class": embedding.classes, "By modality": embedding.modalities}
-    for axes, (title, groups) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        names, looks = list(dict.fromkeys(groups)), zip(cycle(_COLOURS), cycle("o^sDvP<"))
-        marks = []
-        for name, (colour, marker) in zip(names, looks, strict=False):
-            x, y = embedding.points[np.array(groups) == name].T
-            shape = "o" if groups is embedding.classes else marker
-            marks.append(axes.scatter(x, y, s=14, color=colour, marker=shape, alpha=0.7, linewidths=0))
-        labels = list(map(_short, names))
-        columns = 5 if max(map(len, labels)) <= 6 else 3 if max(map(len, labels)) <= 14 else 2
-        axes.legend(
-            marks,
-            labels,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            ncols=columns,
-            markerscale=1.8,
-            columnspacing=0.8,
-            handletextpad=0.1,
-        )
+    figure.set_size_inches(_WIDTH, 4.4)
+    panels = {"By class": (embedding.classes, "left"), "By modality": (embedding.modalities, "right")}
+    heights = []
+    for axes, (title, (groups, side)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        looks = zip(cycle(_COLOURS), cycle("o" if groups is embedding.classes else "o^sDvP<"))
+        styles: dict[str, dict[str, Any]] = {
+            name: {"color": colour, "marker": marker, "linestyle": ""}
+            for name, (colour, marker) in zip(dict.fromkeys(groups), looks, strict=False)
+        }
+        for name, style in styles.items():
+            points = embedding.points[np.array(groups) == name].T
+            axes.plot(*points, markersize=4, markeredgewidth=0, alpha=0.7, **style)
+        heights.append(_legend(figure, styles, "", side))
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#cccccc")
+    figure.set_figheight(figure.get_figheight() + max(heights))
 
 
 def code_distances(figure: Figure, outcome: SimulationResult) -> None:
     space = outcome.space
-    figure.set_size_inches(_WIDTH, 4.2)
-    left, right = figure.subplots(1, 2, width_ratios=(5, 4))
     names = space.classes[:_MOST_IN_MATRIX]
+    named = [f"{name} (00)" for name in names] if len(names) <= _MOST_NAMED else []
+    figure.set_size_inches(_WIDTH, max(4.2, 0.8 + _height(named, 0.2)))
+    left, right = figure.subplots(1, 2, width_ratios=(5, 3))
     matrix = np.array([row[: len(names)] for row in islice(class_distances(space), len(names))])
     figure.colorbar(_grid(left, matrix, names, names, space.bits), ax=left)
     left.set_title("Bits apart" + (f", first {len(names)} classes" if names != space.classes else ""))
-    if len(names) <= _WEAKEST:
+    if len(names) <= _MOST_WITH_FIGURES:
         for (row, column), value in np.ndenumerate(matrix):
             colour = "white" if value > 0.6 * space.bits else "black"
             left.text(column, row, str(value), ha="center", va="center", fontsize=8, color=colour)
@@ -174,18 +184,18 @@ def code_distances(figure: Figure, outcome: SimulationResult) -> None:
         pairs += np.bincount(row[:number], minlength=len(pairs))
     apart = np.flatnonzero(pairs)
     right.bar(apart, pairs[apart], width=max(0.8, space.bits / 100), color=_BLUE)
-    right.set_xticks(range(0, space.bits + 1, space.bits // 8))
+    right.set_xticks(range(0, space.bits + 1, space.bits // 4))
     right.set(xlim=(0, space.bits), xlabel="Bits apart", ylabel="Pairs of classes")
-    right.set_title(f"The closest pair differs in {apart[0]} of {space.bits} bits")
+    right.set_title(f"The closest pair differs\nin {apart[0]} of {space.bits} bits")
     right.yaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def weakest_classes(figure: Figure, outcome: SimulationResult) -> None:
-    scores = dict(islice(class_scores(outcome).items(), _WEAKEST))
-    figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(scores))
+    scores = dict(islice(class_scores(outcome).items(), WEAKEST))
+    figure.set_size_inches(_WIDTH, 1.1 + _height(scores, 0.26))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(scores)), list(scores.values()), color=_BLUE), fmt="%.3f", padding=3)
-    axes.set_yticks(range(len(scores)), map(_short, scores))
+    axes.set_yticks(range(len(scores)), map(wrapped, scores))
     axes.set(
         xlim=(0, 1.08),
         xlabel=f"MAP of the class's queries; over all queries it is {outcome.mean_map:.3f}",
@@ -196,7 +206,7 @@ def weakest_classes(figure: Figure, outcome: SimulationResult) -> None:
 
 def costs(figure: Figure, outcome: SimulationResult) -> None:
     owners = outcome.owners
-    figure.set_size_inches(_WIDTH, 1.1 + 0.26 * len(owners))
+    figure.set_size_inches(_WIDTH, 1.1 + _height([owner.name for owner in owners], 0.26))
     measures = {
         "Seconds of training": [owner.report.seconds for owner in owners],
         "Kilobytes sent": [sum(owner.sent.values()) / 1000 for owner in owners],
@@ -205,7 +215,7 @@ def costs(figure: Figure, outcome: SimulationResult) -> None:
         axes.bar_label(axes.barh(range(len(owners)), values, color=_BLUE), fmt="{:,.1f}", padding=3)
         axes.set_xlabel(title)
         axes.margins(x=0.18)
-    figure.axes[0].set_yticks(range(len(owners)), [_short(owner.name) for owner in owners])
+    figure.axes[0].set_yticks(range(len(owners)), [wrapped(owner.name) for owner in owners])
     figure.axes[0].invert_yaxis()
 
 
@@ -226,7 +236,7 @@ def sweep(figure: Figure, summaries: Sequence[Summary], measure: str) -> None:
         means = [point.figures[measure].mean for point in points]
         spreads = [point.deviation(measure) or 0 for point in points]
         axes.errorbar(places, means, spreads, marker="o", capsize=3, **styles[name])
-    axes.set_xticks(range(len(values)), map(_short, values))
+    axes.set_xticks(range(len(values)), [wrapped(value, 100 // len(values)) for value in values])
     axes.set(xlabel=key, ylabel=f"Mean {measure}" if is_crowded else measure)
     axes.grid(alpha=0.25)
-    _legend(figure, {name: styles[name] for name in lines}, ", ".join(others) or "Direction")
+    _add_legend(figure, {name: styles[name] for name in lines}, ", ".join(others) or "Direction")

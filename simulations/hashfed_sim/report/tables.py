@@ -10,6 +10,7 @@ from hashfed.tables import Table
 from hashfed_sim.simulation.outcome import CUTS, SimulationResult
 
 RECALLS = [f"R@{cut}" for cut in CUTS]
+WEAKEST = 12
 _CHUNK_CLASSES = 256
 
 
@@ -155,6 +156,10 @@ def class_scores(outcome: SimulationResult) -> dict[str, float]:
     return dict(sorted(((name, float(np.mean(s))) for name, s in found.items()), key=lambda pair: pair[1]))
 
 
+def weakest_classes(outcome: SimulationResult) -> Table:
+    return Table("The weakest classes", ["Class", "MAP"], [*class_scores(outcome).items()][:WEAKEST])
+
+
 def by_class(outcome: SimulationResult) -> Table:
     table = Table("Quality by the query's class", ["Queries", "Items", "Class", "Query rows", "MAP"])
     for d in outcome.directions:
@@ -195,6 +200,7 @@ def all_tables(outcome: SimulationResult, k: int) -> dict[str, Table]:
         "alpha": alpha(outcome),
         "cohorts": cohorts(outcome),
         "classes": by_class(outcome),
+        "weakest-classes": weakest_classes(outcome),
         "precision-recall": curves(outcome),
         "convergence": losses(outcome),
         "class-codes": nearest_classes(outcome),
