@@ -11,7 +11,7 @@ from hashfed.items import Item
 from hashfed.wire import broker_pb2 as pb
 
 PREVIEW_CHARACTERS = 300
-_PREVIEW_PIXELS = 160
+PREVIEW_PIXELS = 160
 _MOST_LINK_CHARACTERS = 2_000
 
 
@@ -23,7 +23,7 @@ def preview_of(item: Item, share: Collection[str], with_image: bool = True) -> p
         preview.link = item.link
     if "preview" in share:
         preview.text = item.text or (_excerpt(item.file) if item.file else "")
-        preview.image = _thumbnail(item.file) if item.file and with_image else b""
+        preview.image = thumbnail(item.file) if item.file and with_image else b""
     return preview
 
 
@@ -39,13 +39,13 @@ def _excerpt(file: str) -> str:
         return ""
 
 
-def _thumbnail(file: str) -> bytes:
+def thumbnail(file: str, pixels: int = PREVIEW_PIXELS) -> bytes:
     """Empty for a file that is gone or is no picture."""
     from PIL import Image, ImageOps
 
     try:
         with open_image(file) as picture:
-            picture.thumbnail((_PREVIEW_PIXELS, _PREVIEW_PIXELS))
+            picture.thumbnail((pixels, pixels))
             small = ImageOps.exif_transpose(picture).convert("RGB")
     except (OSError, ValueError, Image.DecompressionBombError):
         return b""

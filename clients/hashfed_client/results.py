@@ -2,7 +2,8 @@
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from numbers import Real
 
@@ -11,7 +12,9 @@ from google.protobuf.message import DecodeError
 from hashfed.detail.query import ContentQuery
 from hashfed.detail.verdicts import shares_class
 from hashfed.errors import HashfedError
+from hashfed.filters import has_conditions
 from hashfed.query import DEFAULT_DEADLINE_SECONDS, ClassWeights, Query, filter_of, texts
+from hashfed.tables import Table
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import MAX_DEADLINE_SECONDS
 from hashfed.wire.queries import received_cursor
@@ -26,6 +29,7 @@ GAPS = {
     pb.GAP_CAPPED: "capped by its policy",
     pb.GAP_TOO_LARGE: "answer too large",
     pb.GAP_NO_DETAIL: "items without detail codes of this model",
+    pb.GAP_OLD_FILTERS: "too old to filter by a range or by !=",
 }
 NOTHING_MATCHES = "Nothing matches well."
 _OLD_BROKER = "The coordinator is too old to match by content"
@@ -38,7 +42,8 @@ class Scope:
     Args:
         owners: Only these owners; all of them if empty.
         modalities: Only these modalities; all of them if empty.
-        where: An item passes if each of these fields has one of the values given for it.
+        where: An item passes if each of these fields has one of the values given for it, or passes the
+            comparisons, as in {"year": {">=": 1990, "!=": [1994, 1995]}}.
         radius: The greatest Hamming distance. With it, the query is a code and not weights.
         max_per_owner: The most hits from one owner, counted over all pages.
         include_own: Whether the asker's own items are ranked too.
@@ -48,7 +53,7 @@ class Scope:
 
     owners: str | Iterable[str] = ()
     modalities: str | Iterable[str] = ()
-    where: Mapping[str, str | Iterable[str]] = field(default_factory=dict)
+    where: Mapping[str, str | Iterable[str] | Mapping[str, object]] = field(default_factory=dict)
     radius: int | None = None
     max_per_owner: int | None = None
     include_own: bool = False
@@ -132,6 +137,45 @@ class ItemLabel:
     file_classes: tuple[str, ...]
 
 
+def _marker(cursor: pb.Cursor) -> str:
+    return base64.urlsafe_b64encode(cursor.SerializeToString()).decode().rstrip("=")
+
+
+def _cursor(marker: str) -> pb.Cursor:
+    with suppress(ValueError, DecodeError):
+        if (cursor := pb.Cursor.FromString(base64.urlsafe_b64decode(marker + "=="))).HasField("position"):
+            return cursor
+    raise HashfedError("`after` is not a page marker. Give the `next` of the page before, whole.")
+
+
+def first_hits(result: Result, k: int) -> Result:
+    """The first k of a result that was asked for one more, so that a page marker always leads to a hit."""
+    if len(result.hits) <= k or result.next is None:
+        return result
+    # Ties are whole numbers, so this is the place just before the extra hit.
+    cursor, owner = _cursor(result.next), result.hits[k].owner
+    cursor.position.tie = max(0, cursor.position.tie - 1)
+    if owner in cursor.given:
+        cursor.given[owner] -= 1
+    return replace(result, hits=result.hits[:k], next=_marker(cursor))
+
+
+def hit_table(results: Sequence[Result], previews: bool) -> Table:
+    fields = sorted({name for result in results for hit in result.hits for name in hit.fields})
+    before = ["query", "rank", "owner", "modality", "id", "score", "classes"]
+    after = ["matched", "weak", *(("title", "link", "text") if previews else ())]
+    table = Table("", [*before, *(f"field:{n}" if n in before + after else n for n in fields), *after])
+    for query, result in enumerate(results):
+        for rank, hit in enumerate(result.hits, 1):
+            table.add(
+                *(query, rank, hit.owner, hit.modality, hit.id, hit.score, ";".join(hit.classes)),
+                *map(hit.fields.get, fields),
+                *(hit.matched, "yes" if hit.weak else "no"),
+                *((hit.title, hit.link, hit.text) if previews else ()),
+            )
+    return table
+
+
 def query_in(
     scope: Scope,
     weights: ClassWeights,
@@ -139,21 +183,13 @@ def query_in(
     after: Iterable[str] = (),
     content: Sequence[ContentQuery] = (),
 ) -> Query:
-    try:
-        cursors = [pb.Cursor.FromString(base64.urlsafe_b64decode(text + "==")) for text in after]
-        if not all(cursor.HasField("position") for cursor in cursors):
-            raise ValueError("no position")
-    except (ValueError, DecodeError):
-        raise HashfedError(
-            "`after` is not a page marker. Give the `next` of the page before, whole."
-        ) from None
     return Query(
         weights,
         k=k,
         radius=scope.radius,
         modalities=frozenset(texts(scope.modalities)),
         where=filter_of(scope.where),
-        after=list(map(received_cursor, cursors)),
+        after=[received_cursor(_cursor(marker)) for marker in after],
         content=content,
         owners=texts(scope.owners),
         max_per_owner=scope.max_per_owner,
@@ -173,6 +209,12 @@ def results_of(
     ignored = query.content and not response.by_content
     if ignored and query.match == "content":
         raise HashfedError(f"{_OLD_BROKER}. Ask its operator to upgrade hashfed, or match by class.")
+    if has_conditions(query.where) and not response.compared:
+        raise HashfedError(
+            "The coordinator is too old to filter by a range or by !=. "
+            "Ask its operator to upgrade hashfed, or list the values that you want."
+        )
+    absent = {owner for owner, gap in response.gaps.items() if gap != pb.GAP_CAPPED}
     missing = {owner: GAPS.get(gap, "no answer") for owner, gap in sorted(response.gaps.items())}
     results = []
     for number, ranking in enumerate(response.rankings):
@@ -192,12 +234,20 @@ def results_of(
         ]
         hits = [hit for hit in found if min_score is None or hit.score >= min_score]
         has_more = ranking.HasField("next") and len(hits) == len(ranking.hits)
-        marker = base64.urlsafe_b64encode(ranking.next.SerializeToString()).decode().rstrip("=")
+        earlier = cursor.absent if (cursor := query.cursor(number)) else frozenset()
+        marker = _marker(
+            pb.Cursor(
+                position=ranking.next.position, given=ranking.next.given, absent=sorted(earlier | absent)
+            )
+        )
         first = [] if query.after else found
         notices = [
             NOTHING_MATCHES * bool(first and all(hit.weak for hit in hits or first)),
             f"No hit reaches a score of {min_score:g}; the best has {first[0].score:.3f}."
             if first and not hits
+            else "",
+            f"Earlier pages left out {', '.join(back)}, whose better hits were missed. Search again."
+            if (back := sorted(earlier - absent))
             else "",
             warnings[number] if warnings else "",
             f"{_OLD_BROKER}, so these hits match by class." * bool(ignored),

@@ -124,15 +124,16 @@ def owner_status(folder: OwnerFolder) -> OwnerStatus:
         collection.tallies(),
     )
     config, given = read_config(folder), collection.given_labels().values()
-    standing = read_standing(folder)
+    standing, running = read_standing(folder), is_running(folder.run_lock)
+    is_stopped = status.state == "training" and not (running or is_running(folder.train_lock))
     return OwnerStatus(
         name=identity.name,
         federation=identity.membership.federation,
         coordinator=address(identity.membership.host, identity.membership.port),
         key=certificates.fingerprint(identity.certificate),
         certificate_expires=identity.certificate.not_valid_after_utc.timestamp(),
-        running=is_running(folder.run_lock),
-        state=standing.state if standing else status.state,
+        running=running,
+        state=standing.state if standing else "stopped" if is_stopped else status.state,
         progress=status.progress,
         error=standing.reason
         if standing

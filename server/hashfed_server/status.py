@@ -22,7 +22,7 @@ LOST_CLASSES = (
 class MemberStatus:
     name: str
     state: str
-    """invited, joined, waiting, training, ready, failed, revoked or ahead."""
+    """invited, joined, waiting, training, stopped, ready, failed, revoked or ahead."""
     online: bool = False
     progress: float | None = None
     codes: str | None = None
@@ -88,10 +88,12 @@ def federation_status(folder: CoordinatorFolder) -> FederationStatus:
             continue
         status = Status.model_validate_json(owner.status or "{}")
         presence, terms = broker_status.holdings.get(name, OwnerPresence()), all_terms.get(name, pb.Terms())
+        online = serving and broker_status.is_fresh and presence.online
+        state = "stopped" if status.state == "training" and serving and not online else status.state
         owners[name] = MemberStatus(
             name=name,
-            state=AHEAD if presence.ahead else status.state if owner.status else "joined",
-            online=serving and broker_status.is_fresh and presence.online,
+            state=AHEAD if presence.ahead else state if owner.status else "joined",
+            online=online,
             progress=status.progress,
             codes=("hold" if terms.hold else "publish") if name in all_terms else None,
             items=presence.counts,

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from hashfed.detail.quantizer import Quantizer
 from hashfed.detail.query import ContentQuery
 from hashfed.errors import HashfedError
+from hashfed.filters import Filter as Filter
+from hashfed.filters import passing
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import Revision, latest, restrict
 from hashfed.space.scoring import integer_queries
@@ -20,8 +22,6 @@ DEFAULT_DEADLINE_SECONDS = 5.0
 _LOWEST_CLASS_SCORE = -(2**30)
 
 Matching = Literal["class", "content", "both"]
-Filter = Mapping[str, frozenset[str]]
-"""A hit has one of the listed values in each of these fields."""
 
 
 class Cursor(NamedTuple):
@@ -31,6 +31,8 @@ class Cursor(NamedTuple):
     tie: int
     given: Mapping[str, int] = MappingProxyType({})
     """The hits so far from each owner whose hits are limited."""
+    absent: frozenset[str] = frozenset()
+    """The owners that were left out of an earlier page. Only the asker reads it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +164,12 @@ def check_whole(name: str, value: object, least: int) -> None:
 
 
 def filter_of(where: Mapping[str, object] | None) -> Filter:
-    """`where` gives a value or several for each field. They are compared as text."""
+    """`where` gives each field a value or several, or a mapping from signs such as ">=" to those."""
     if not isinstance(where, Mapping | None):
         raise HashfedError(f"where is {where!r}. Give a mapping, such as {{'year': ['1990', '1991']}}.")
-    return {str(name): frozenset(texts(values)) for name, values in (where or {}).items()}
+    found = {}
+    for name, wanted in (where or {}).items():
+        signed = wanted if isinstance(wanted, Mapping) else {"=": wanted}
+        pairs = [(str(sign), value) for sign, values in signed.items() for value in texts(values)]
+        found[str(name)] = passing(str(name), pairs)
+    return found

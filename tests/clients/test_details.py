@@ -78,6 +78,12 @@ def test_words_files_and_items_find_the_very_item_with_no_labels(federation, med
     assert federation.library.search(text="red")[0].hits[0].matched == "both"
 
 
+def test_words_and_a_file_find_what_has_something_of_both(federation, media):
+    for match in ("content", "both"):
+        found = federation.library.search(text="cyan", file=media / "photos/black.png", match=match)
+        assert ids(found)[0] == "cyan-black.png" and not found[0].hits[0].weak and found[0].hits[-1].weak
+
+
 def test_what_nobody_has_is_marked_weak_and_a_lowest_score_cuts_it(federation):
     (result,) = federation.library.search(text="an elephant in a river")
     assert result.notices == ("Nothing matches well.",) and all(hit.weak for hit in result.hits)
@@ -90,7 +96,6 @@ def test_what_nobody_has_is_marked_weak_and_a_lowest_score_cuts_it(federation):
 def test_a_query_that_cannot_be_used_whole_is_refused(federation, media):
     red, blue = media / "photos/red.png", media / "photos/blue.png"
     for asked, words in [
-        ({"text": "green", "file": red}, "one thing at a time"),
         ({"file": [red, blue]}, "one file for a query"),
         ({"file": media / "photos"}, "one file for a query"),
         ({"item": "red"}, r"one of its ids is '.*\.png'"),

@@ -41,14 +41,19 @@ class QueryInput:
     """What they are to that model."""
     part: str | None = None
     """The owner's modality that the vectors are like, if it has one."""
+    words: "QueryInput | None" = None
+    """Words that came with it, and that the detail model has read too."""
 
     def __add__(self, other: "QueryInput") -> "QueryInput":
-        """Content is compared for one thing, so the first vectors count."""
+        """Words are blended with a file. Otherwise content is compared for one thing: the first vectors."""
+        have_vectors = self.vectors is not None and other.vectors is not None
+        if have_vectors and self.kind == "text" and not self.words and len(self) == len(other) == 1:
+            return replace(other, views={**self.views, **other.views}, words=self)
         if self.views.keys() & other.views.keys():
             raise HashfedError("Two parts of the query are the same modality. Give only one of them.")
-        if self.vectors is not None and other.vectors is not None and not other.views:
+        if have_vectors and not other.views:
             raise HashfedError(
-                "The detail model matches one thing at a time. Give the words, the file or the vectors alone."
+                "The detail model matches one thing at a time, or words and one file. Leave out the rest."
             )
         return replace(other if self.vectors is None else self, views={**self.views, **other.views})
 

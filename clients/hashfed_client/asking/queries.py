@@ -1,6 +1,7 @@
 """What is sent for a search: class weights, and content queries where the detail model has a say."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from hashfed.errors import HashfedError
 from hashfed.items import stacked
 from hashfed.query import ClassWeights, Matching
 from hashfed.space.revisions import with_classes
+from hashfed_client.asking.blending import blended
 from hashfed_client.detail.vectors import Vectors, vectors_of
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.settings import read_config
@@ -91,6 +93,8 @@ class QueryEncoder:
         return self._with_content(weights if knows_classes else None, vectors_of(found), kind)
 
     def by_input(self, given: "QueryInput") -> EncodedQueries:
+        if given.words is not None:
+            return self._together(self.by_input(replace(given, words=None)), self.by_input(given.words))
         if self._match == "content":
             return self._with_content(None, given.vectors, given.kind)
         details, p = self._models.details(), None
@@ -117,6 +121,17 @@ class QueryEncoder:
             return made
         strange = unfamiliar(sample_file(self._folder.state / trained.file), given.views)
         return made._replace(warnings=[_UNFAMILIAR * one for one in strange.tolist()])
+
+    def _together(self, file: EncodedQueries, words: EncodedQueries) -> EncodedQueries:
+        weights = file.weights
+        if not weights.hamming and weights.revision == words.weights.revision:
+            weights = ClassWeights.of(self._space, (weights.rows + words.weights.rows) / 2, weights.revision)
+        if not file.content:
+            return EncodedQueries(weights)
+        content, by_class = blended(file.content[0], words.content[0]), file.content[0].class_factor
+        return EncodedQueries(
+            weights, [content.with_classes(float(weights.scale[0])) if by_class else content]
+        )
 
     def _weights(self, probabilities: NDArray[Any]) -> ClassWeights:
         space = self._space

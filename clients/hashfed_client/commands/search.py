@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from hashfed.errors import HashfedError, did_you_mean
+from hashfed.filters import parse_filters
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import Table, printable
-from hashfed_client.commands.opening import open_folder, pairs
+from hashfed_client.commands.opening import open_folder
 
 if TYPE_CHECKING:
     from hashfed_client.asking.inputs import QueryInput
@@ -72,7 +73,10 @@ def search(
         list[str] | None, typer.Option(help="Only this modality; may be repeated.", rich_help_panel=_NARROW)
     ] = None,
     where: Annotated[
-        list[str] | None, typer.Option(help="FIELD=VALUE; may be repeated.", rich_help_panel=_NARROW)
+        list[str] | None,
+        typer.Option(
+            help="FIELD=VALUE, or with !=, <, <=, > or >=; may be repeated.", rich_help_panel=_NARROW
+        ),
     ] = None,
     radius: Annotated[
         int | None, typer.Option(help="The greatest Hamming distance.", rich_help_panel=_NARROW)
@@ -106,13 +110,10 @@ def search(
 
     if text is None and item is None and not (file or row or classes or vectors):
         raise HashfedError("Say what to search by: --text, --file, --row, --vectors, --item or --class.")
-    wanted: dict[str, list[str]] = {}
-    for name, value in pairs("--where", where):
-        wanted.setdefault(name, []).append(value)
     scope = Scope(
         owners=owner or (),
         modalities=modality or (),
-        where=wanted,
+        where=parse_filters(where or ()),
         radius=radius,
         max_per_owner=max_per_owner,
         include_own=include_own,
@@ -139,9 +140,11 @@ def search(
         _print(results, "json" if as_json else output, previews)
         if modality:
             _note_unknown(modality, {name for member in link.members() for name in member.counts})
-    if wanted and not any(result.hits for result in results):
+    if where and not any(result.hits for result in results):
         typer.echo(
-            "Names and values in --where must match exactly. Search without it to see the fields.", err=True
+            "Names and values in --where must match exactly, in letter case too, and each filter needs a "
+            "--where of its own. Search without it to see the fields.",
+            err=True,
         )
 
 
@@ -170,32 +173,15 @@ def _print(results: "list[Result]", output: str, previews: bool) -> None:
     if output == "json":
         typer.echo(json.dumps([asdict(result) for result in results], indent=2, default=bytes.hex))
         return
-    fields = sorted({name for result in results for hit in result.hits for name in hit.fields})
-    rows = [
-        (
-            query,
-            rank,
-            hit.owner,
-            hit.modality,
-            hit.id,
-            hit.score,
-            ";".join(hit.classes),
-            *map(hit.fields.get, fields),
-            hit.matched,
-            "yes" if hit.weak else "no",
-            *((hit.title, hit.link, hit.text) if previews else ()),
-        )
-        for query, result in enumerate(results)
-        for rank, hit in enumerate(result.hits, 1)
-    ]
-    before = ["query", "rank", "owner", "modality", "id", "score", "classes"]
-    after = ["matched", "weak", *(("title", "link", "text") if previews else ())]
-    columns = [*before, *(f"field:{name}" if name in before + after else name for name in fields), *after]
+    from hashfed_client.results import hit_table
+
+    table = hit_table(results, previews)
+    columns, rows = table.columns, table.rows
     for query, result in enumerate(results):
         for notice in result.notices:
             typer.echo(printable(f"Query {query}: " * (len(results) > 1) + notice), err=output == "csv")
     if output == "csv":
-        typer.echo(Table("", columns, list(rows)).csv(), nl=False)
+        typer.echo(table.csv(), nl=False)
     else:
         first = int(len(results) == 1)
         typer.echo(Table("", columns[first:], [row[first:] for row in rows]).text() if rows else "No hits.")

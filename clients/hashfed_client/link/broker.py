@@ -42,6 +42,12 @@ def channel_credentials(identity: Identity) -> grpc.ChannelCredentials:
     )
 
 
+def _never_connected(error: grpc.RpcError) -> bool:
+    """gRPC tells this only in its text. A call that failed otherwise may have reached the broker."""
+    causes = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+    return error.code() == grpc.StatusCode.UNAVAILABLE and (error.details() or "").startswith(causes)
+
+
 class BrokerLink:
     """Thread-safe. It connects on first use, and again after a failure, with the credentials then on disk."""
 
@@ -102,9 +108,13 @@ class BrokerLink:
         self, method: str, request: Any, kind: str | None = None, seconds: float = _CALL_SECONDS
     ) -> Any:
         with self._connected() as stub:
-            if kind:
-                self._ledger.record(kind, request.ByteSize())
-            return getattr(stub, method)(request, timeout=seconds, metadata=_METADATA)
+            entry = self._ledger.record(kind, request.ByteSize()) if kind else None
+            try:
+                return getattr(stub, method)(request, timeout=seconds, metadata=_METADATA)
+            except grpc.RpcError as error:
+                if entry and _never_connected(error):
+                    self._ledger.retract(entry)
+                raise
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:

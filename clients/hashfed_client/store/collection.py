@@ -201,6 +201,13 @@ class Collection:
         last = rows[-1].number if len(rows) == limit else head.last
         return Page(head.edition, changes, last, last == head.last, quantizers, str(stamp))
 
+    def changes(self, after: int, limit: int) -> list[tuple[int, Item]]:
+        """Whole items with their numbers, from that past `after`. A removed item has an empty code."""
+        query = sa.select(*list(_items.c)[: 1 + len(Item._fields)]).where(_items.c.number > after)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(_items.c.number).limit(limit))
+            return [(row.number, Item(*row[1:])) for row in rows]
+
     def tallies(self) -> list[Tally]:
         query = sa.select(
             _items.c.modality, sa.func.count(), sa.func.count().filter(_items.c.by_label)

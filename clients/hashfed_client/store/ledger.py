@@ -45,9 +45,10 @@ class Ledger:
             if_started_anew="The record of what has left is then lost.",
         )
 
-    def record(self, kind: str, size: int, recipient: str = "coordinator") -> None:
+    def record(self, kind: str, size: int, recipient: str = "coordinator") -> Sent:
+        second = int(time.time())
         entry = {
-            "second": int(time.time()),
+            "second": second,
             "kind": kind,
             "recipient": recipient,
             "messages": 1,
@@ -55,6 +56,15 @@ class Ledger:
         }
         with self._database.writing() as connection:
             connection.execute(_adding(connection.dialect.name), entry)
+        return Sent(second, kind, recipient, 1, size)
+
+    def retract(self, sent: Sent) -> None:
+        """Take back the entry of a message that is known never to have left."""
+        second, *names, messages, size = sent
+        entry = dict(zip(_ledger.c.keys(), (second, *names, -messages, -size), strict=True))
+        with self._database.writing() as connection:
+            connection.execute(_adding(connection.dialect.name), entry)
+            connection.execute(_ledger.delete().where(_ledger.c.second == second, _ledger.c.messages <= 0))
 
     def merge_older(self, days: float) -> None:
         """Of older entries, keep only one for each kind and recipient, so that the totals stay the same."""

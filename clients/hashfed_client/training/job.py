@@ -13,7 +13,7 @@ from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.learning.report import NAMES, TrainingReport
 from hashfed.runtime.children import run_as_child
-from hashfed.runtime.locks import locked
+from hashfed.runtime.locks import locked, only_instance
 from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed_client.detail.details import Details
@@ -115,7 +115,7 @@ def train(
 
     A cohort's encoder cannot be made again here, so it stays and codes the items anew, unless `alone`.
     """
-    with locked(folder.train_lock, refusal=f"The owner in {folder.path} is training already. Wait for it."):
+    with only_instance(folder.train_lock, f"The owner in {folder.path} is training already. Wait for it."):
         watch(Progress(stage="reading"))
         config, collection = read_config(folder), Collection(folder)
         if config.detail and not config.has_items:

@@ -24,6 +24,7 @@ AuditKind = Literal[
     "search",
     "preview",
     "refusal",
+    "absence",
     "restore",
     "cohort",
     "authority",
@@ -138,13 +139,17 @@ def revoke(name: Annotated[str, typer.Argument(help="The owner's name.")], folde
 @app.command()
 def audit(
     owner: Annotated[str | None, typer.Option(help="Only entries by or about this owner.")] = None,
+    by: Annotated[str | None, typer.Option(help="Only what this owner did.")] = None,
+    of: Annotated[str | None, typer.Option(help="Only what was asked of this owner, or done to it.")] = None,
     kind: Annotated[AuditKind | None, typer.Option(help="Only entries of this kind.")] = None,
     limit: EntryLimit = 200,
     as_json: AsJson = False,
     folder: Folder = HERE,
 ) -> None:
     """List admissions, revocations, uploads, refusals and who searched whom."""
-    entries = open_folder(folder).audit.entries(limit, kinds=[kind] if kind else [], owner=owner)
+    entries = open_folder(folder).audit.entries(
+        limit, kinds=[kind] if kind else [], owner=owner, by=by, of=of
+    )
     table = Table(
         "", ["time", "kind", "actor", "detail", "count"], [(moment(e.time), *e[1:]) for e in entries]
     )

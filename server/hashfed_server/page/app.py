@@ -21,9 +21,13 @@ def coordinator_page(folder: CoordinatorFolder) -> FastAPI:
 
     @page.get("/api/audit")
     def audit(
-        limit: Annotated[int, Query(ge=1, le=1000)] = 50, kind: str = "", owner: str = ""
+        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+        kind: str = "",
+        owner: str = "",
+        by: str = "",
+        of: str = "",
     ) -> list[dict[str, Any]]:
-        entries = folder.audit.entries(limit, kinds=[kind] if kind else [], owner=owner)
+        entries = folder.audit.entries(limit, kinds=[kind] if kind else [], owner=owner, by=by, of=of)
         return [entry._asdict() for entry in reversed(entries)]
 
     return page

@@ -34,6 +34,11 @@ def record(connection: sa.Connection, kind: str, actor: str, detail: str, count:
     connection.execute(_audit.insert(), entry)
 
 
+def _names(owner: str) -> sa.ColumnElement[bool]:
+    words = sa.literal(" ").concat(sa.func.replace(_audit.c.detail, ",", "")).concat(" ")
+    return sa.func.replace(words, f" {owner} ", "") != words
+
+
 class Audit:
     """Frequent events are counted in memory, and like ones become one entry at each `flush`."""
 
@@ -74,15 +79,24 @@ class Audit:
                 _audit.delete().where(old, _audit.c.id.not_in(sa.select(last).where(old).group_by(*names)))
             )
 
-    def entries(self, limit: int, *, kinds: Sequence[str] = (), owner: str | None = None) -> list[AuditEntry]:
-        """The latest entries, oldest first. `owner` picks those by it, or that name it."""
+    def entries(
+        self,
+        limit: int,
+        *,
+        kinds: Sequence[str] = (),
+        owner: str | None = None,
+        by: str | None = None,
+        of: str | None = None,
+    ) -> list[AuditEntry]:
+        """The latest entries, oldest first. `by` is their actor, `of` is named in them, `owner` is either."""
         query = sa.select(*list(_audit.c)[1:]).order_by(_audit.c.id.desc()).limit(limit)
         if kinds:
             query = query.where(_audit.c.kind.in_(kinds))
         if owner:
-            words = sa.literal(" ").concat(_audit.c.detail).concat(" ")
-            query = query.where(
-                (_audit.c.actor == owner) | (sa.func.replace(words, f" {owner} ", "") != words)
-            )
+            query = query.where((_audit.c.actor == owner) | _names(owner))
+        if by:
+            query = query.where(_audit.c.actor == by)
+        if of:
+            query = query.where(_names(of))
         with self._database.reading() as connection:
             return [AuditEntry(*row) for row in connection.execute(query)][::-1]

@@ -10,6 +10,7 @@ from hashfed.config.detail import DetailConfig
 from hashfed.config.loading import Section
 from hashfed.errors import did_you_mean
 from hashfed.learning.settings import Training
+from hashfed.wire.protocol import MAX_CONTACT_CHARACTERS
 
 Limit = Annotated[int, Field(ge=1, lt=2**32)]
 
@@ -47,6 +48,8 @@ class OwnerConfig(Section):
     codes: Literal["publish", "hold"] = "publish"
     policy: Policy = Policy()
     share: tuple[Literal["title", "link", "preview"], ...] = ()
+    contact: Annotated[str, Field(max_length=MAX_CONTACT_CHARACTERS)] | None = None
+    """Whom other owners may ask about an item."""
 
     ledger_days: Annotated[float, Field(gt=0)] | None = None
     """Older entries of the ledger are merged into totals."""

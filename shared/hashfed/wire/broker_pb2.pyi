@@ -40,6 +40,7 @@ class _GapEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Gap.ValueType], _
     GAP_CAPPED: _Gap.ValueType  # 7
     GAP_TOO_LARGE: _Gap.ValueType  # 8
     GAP_NO_DETAIL: _Gap.ValueType  # 9
+    GAP_OLD_FILTERS: _Gap.ValueType  # 30
 
 class Gap(_Gap, metaclass=_GapEnumTypeWrapper):
     """Why an owner's items are missing from a result, wholly or in part."""
@@ -54,6 +55,7 @@ GAP_RATE_LIMITED: Gap.ValueType  # 6
 GAP_CAPPED: Gap.ValueType  # 7
 GAP_TOO_LARGE: Gap.ValueType  # 8
 GAP_NO_DETAIL: Gap.ValueType  # 9
+GAP_OLD_FILTERS: Gap.ValueType  # 30
 Global___Gap: _TypeAlias = Gap  # noqa: Y015
 
 @_typing.final
@@ -61,20 +63,50 @@ class Values(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUES_FIELD_NUMBER: _builtins.int
+    COMPARISONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def comparisons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Comparison]:
+        """In a filter, these stand in place of `values`, so that a party which cannot read them lets no item pass."""
+
     def __init__(
         self,
         *,
         values: _abc.Iterable[_builtins.str] | None = ...,
+        comparisons: _abc.Iterable[Global___Comparison] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparisons", b"comparisons", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Values: _TypeAlias = Values  # noqa: Y015
+
+@_typing.final
+class Comparison(_message.Message):
+    """See hashfed/filters.py."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGN_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    sign: _builtins.str
+    value: _builtins.str
+    def __init__(
+        self,
+        *,
+        sign: _builtins.str = ...,
+        value: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sign", b"sign", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Comparison: _TypeAlias = Comparison  # noqa: Y015
 
 @_typing.final
 class Position(_message.Message):
@@ -128,21 +160,27 @@ class Cursor(_message.Message):
 
     POSITION_FIELD_NUMBER: _builtins.int
     GIVEN_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def position(self) -> Global___Position: ...
     @_builtins.property
     def given(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Hits so far from each owner whose hits are limited, since limits hold over all pages."""
 
+    @_builtins.property
+    def absent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The asker's own note of the owners that were left out of earlier pages. The broker is not sent it."""
+
     def __init__(
         self,
         *,
         position: Global___Position | None = ...,
         given: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        absent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["given", b"given", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "given", b"given", "position", b"position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -366,8 +404,11 @@ class SearchResponse(_message.Message):
     RANKINGS_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
     BY_CONTENT_FIELD_NUMBER: _builtins.int
+    COMPARED_FIELD_NUMBER: _builtins.int
     by_content: _builtins.bool
     """The content queries were used. A broker from before detail codes ignores them."""
+    compared: _builtins.bool
+    """The filter had comparisons, and they were applied."""
     @_builtins.property
     def rankings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ranking]: ...
     @_builtins.property
@@ -378,10 +419,11 @@ class SearchResponse(_message.Message):
         rankings: _abc.Iterable[Global___Ranking] | None = ...,
         gaps: _abc.Mapping[_builtins.str, Global___Gap.ValueType] | None = ...,
         by_content: _builtins.bool = ...,
+        compared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_content", b"by_content", "gaps", b"gaps", "rankings", b"rankings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_content", b"by_content", "compared", b"compared", "gaps", b"gaps", "rankings", b"rankings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -436,6 +478,7 @@ class Terms(_message.Message):
     PREVIEWS_FIELD_NUMBER: _builtins.int
     DETAIL_MODEL_FIELD_NUMBER: _builtins.int
     PREVIEWS_OF_ANY_ID_FIELD_NUMBER: _builtins.int
+    CONTACT_FIELD_NUMBER: _builtins.int
     hold: _builtins.bool
     """The owner keeps its codes and answers over Attach. The broker deletes any that it has."""
     space: _builtins.str
@@ -446,6 +489,8 @@ class Terms(_message.Message):
     """The fingerprint of the model behind its detail codes. A holder gets only that model's content queries."""
     previews_of_any_id: _builtins.bool
     """Previews are not only for hits that the asker has got."""
+    contact: _builtins.str
+    """Whom other owners may ask about its items."""
     @_builtins.property
     def policy(self) -> Global___Policy:
         """Absent for an owner that holds: it applies its policy itself."""
@@ -459,10 +504,11 @@ class Terms(_message.Message):
         previews: _builtins.bool = ...,
         detail_model: _builtins.str = ...,
         previews_of_any_id: _builtins.bool = ...,
+        contact: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail_model", b"detail_model", "hold", b"hold", "policy", b"policy", "previews", b"previews", "previews_of_any_id", b"previews_of_any_id", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contact", b"contact", "detail_model", b"detail_model", "hold", b"hold", "policy", b"policy", "previews", b"previews", "previews_of_any_id", b"previews_of_any_id", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -863,6 +909,7 @@ class Answer(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     QUANTIZERS_FIELD_NUMBER: _builtins.int
     LACKS_DETAILS_FIELD_NUMBER: _builtins.int
+    COMPARED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """The question's number. Zero marks a message that only reports `counts`."""
     refusal: Global___Gap.ValueType
@@ -870,6 +917,8 @@ class Answer(_message.Message):
     """The most hits that the owner's policy gives one query, over all pages."""
     lacks_details: _builtins.bool
     """Some items have no detail code that the content queries compare with."""
+    compared: _builtins.bool
+    """The filter had comparisons, and they were applied."""
     @_builtins.property
     def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -896,10 +945,11 @@ class Answer(_message.Message):
         counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         quantizers: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
         lacks_details: _builtins.bool = ...,
+        compared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_k", b"_max_k", "max_k", b"max_k", "preview", b"preview"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_k", b"_max_k", "counts", b"counts", "found", b"found", "lacks_details", b"lacks_details", "max_k", b"max_k", "number", b"number", "preview", b"preview", "quantizers", b"quantizers", "refusal", b"refusal", "spaces", b"spaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_k", b"_max_k", "compared", b"compared", "counts", b"counts", "found", b"found", "lacks_details", b"lacks_details", "max_k", b"max_k", "number", b"number", "preview", b"preview", "quantizers", b"quantizers", "refusal", b"refusal", "spaces", b"spaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_k: _TypeAlias = _typing.Literal["max_k"]  # noqa: Y015
     _WhichOneofArgType__max_k: _TypeAlias = _typing.Literal["_max_k", b"_max_k"]  # noqa: Y015
@@ -1012,10 +1062,12 @@ class Member(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     ONLINE_FIELD_NUMBER: _builtins.int
     PREVIEWS_FIELD_NUMBER: _builtins.int
+    CONTACT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     hold: _builtins.bool
     online: _builtins.bool
     previews: _builtins.bool
+    contact: _builtins.str
     @_builtins.property
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
@@ -1026,10 +1078,11 @@ class Member(_message.Message):
         hold: _builtins.bool = ...,
         online: _builtins.bool = ...,
         previews: _builtins.bool = ...,
+        contact: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "hold", b"hold", "name", b"name", "online", b"online", "previews", b"previews"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contact", b"contact", "counts", b"counts", "hold", b"hold", "name", b"name", "online", b"online", "previews", b"previews"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

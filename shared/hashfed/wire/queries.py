@@ -1,11 +1,13 @@
 """A `Query` as the asker sends it to the broker, and as the broker sends it to a holder."""
 
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 
 from hashfed.detail.query import ContentQuery
 from hashfed.errors import HashfedError
+from hashfed.filters import Condition, passing
 from hashfed.query import DEFAULT_DEADLINE_SECONDS, ClassWeights, Cursor, Query
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import latest, with_fingerprint
@@ -18,11 +20,25 @@ def cursor_message(cursor: Cursor) -> pb.Cursor:
 
 
 def received_cursor(message: pb.Cursor) -> Cursor:
-    return Cursor(message.position.score, message.position.tie, dict(message.given))
+    return Cursor(
+        message.position.score, message.position.tie, dict(message.given), frozenset(message.absent)
+    )
+
+
+def _values_message(values: Container[str]) -> pb.Values:
+    if isinstance(values, Condition):
+        return pb.Values(comparisons=[pb.Comparison(sign=s, value=v) for s, v in sorted(values.comparisons)])
+    assert isinstance(values, Iterable)
+    return pb.Values(values=sorted(values))
+
+
+def _received_values(name: str, message: pb.Values) -> Container[str]:
+    equal = [("=", value) for value in message.values]
+    return passing(name, [*equal, *((one.sign, one.value) for one in message.comparisons)])
 
 
 def _common_parts(query: Query) -> dict[str, Any]:
-    where = {name: pb.Values(values=sorted(values)) for name, values in query.where.items()}
+    where = {name: _values_message(values) for name, values in query.where.items()}
     return {
         "k": query.k,
         "radius": query.radius,
@@ -37,7 +53,7 @@ def _received_common_parts(message: pb.SearchRequest | pb.HeldSearch) -> dict[st
         "k": message.k,
         "radius": message.radius if message.HasField("radius") else None,
         "modalities": frozenset(message.modalities),
-        "where": {name: frozenset(wanted.values) for name, wanted in message.where.items()},
+        "where": {name: _received_values(name, wanted) for name, wanted in message.where.items()},
         "content": list(map(ContentQuery.from_bytes, message.content)),
     }
 

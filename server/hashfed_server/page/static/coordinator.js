@@ -3,6 +3,7 @@ import {
   $, badge, cohortLine, count, counts, el, fill, moment, notice, setOptions, stateBadge, table, tile, total,
 } from "./shared/dom.js";
 
+const AUDIT_TONES = { refusal: "bad", revocation: "bad", absence: "warn" };
 const filters = $("#audit-filters");
 const milliseconds = (value) => (value === null ? "–" : `${value.toFixed(value < 100 ? 1 : 0)} ms`);
 const isMember = (owner) => !["invited", "revoked"].includes(owner.state);
@@ -45,16 +46,18 @@ watch($("#trouble"), () => api("status"), (status) => {
   drawTiles(status);
   drawOwners(status);
   fill($("#cohorts"), status.cohorts.length > 0 && [el("h2", {}, "Cohorts"), status.cohorts.map(cohortLine)]);
-  setOptions(filters.owner, status.owners.map((owner) => owner.name), "All owners");
+  const names = status.owners.map((owner) => owner.name);
+  setOptions(filters.by, names, "By anyone", (name) => `By ${name}`);
+  setOptions(filters.of, names, "Of anyone", (name) => `Of ${name}`);
   setOptions(filters.kind, status.audit_kinds, "All kinds");
 });
 
 filters.onchange = watch($("#audit-trouble"), () => api("audit", { query: new FormData(filters) }), (entries) => {
   fill($("#audit"), table({
     Time: (entry) => moment(entry.time),
-    Kind: (entry) => badge(["refusal", "revocation"].includes(entry.kind) ? "bad" : "plain", entry.kind),
+    Kind: (entry) => badge(AUDIT_TONES[entry.kind] ?? "plain", entry.kind),
     By: (entry) => entry.actor,
-    Detail: (entry) => entry.detail,
+    Detail: (entry) => (entry.kind === "search" ? `searched ${entry.detail || "nobody"}` : entry.detail),
     "#Count": (entry) => count(entry.times),
   }, entries, "No entries."));
 });

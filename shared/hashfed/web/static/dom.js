@@ -20,7 +20,7 @@ export const notice = (tone, text) => el("p", { className: `notice ${tone}` }, p
 export const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 export const empty = (text) => el("p", { className: "empty" }, prose(text));
 
-const TONES = { ready: "good", finished: "good", training: "busy", failed: "bad", revoked: "bad" };
+const TONES = { ready: "good", finished: "good", training: "busy", failed: "bad", revoked: "bad", stopped: "warn" };
 export function stateBadge({ state, progress }) {
   return badge(TONES[state] ?? "plain", state === "training" && progress ? `training ${percent(progress)}` : state);
 }
@@ -50,11 +50,11 @@ export function table(columns, rows, whenEmpty) {
 }
 
 /** Keeps the choice, and leaves a list that has not changed alone, since it may be open. */
-export function setOptions(select, values, anyLabel) {
+export function setOptions(select, values, anyLabel, labelOf = String) {
   const chosen = select.value;
   const wanted = ["", ...new Set(chosen ? [...values, chosen] : values)];
   if (String(wanted) === String([...select.options].map((option) => option.value)) && select.length) return;
-  fill(select, wanted.map((value) => el("option", { value, selected: value === chosen }, value || anyLabel)));
+  fill(select, wanted.map((value) => el("option", { value, selected: value === chosen }, value ? labelOf(value) : anyLabel)));
 }
 
 export const count = (number) => number?.toLocaleString("en");
