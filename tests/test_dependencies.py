@@ -10,7 +10,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ("shared", "server", "clients", "simulations")
-NEEDED_WITHOUT_AN_IMPORT = {"sentencepiece": "transformers reads some models' tokenizers with it"}
+NEEDED_WITHOUT_AN_IMPORT = {
+    "sentencepiece": "transformers reads some models' tokenizers with it",
+    "sniffio": "without it, httpx searches for it several times in each request",
+}
 
 
 def canonical(requirement):

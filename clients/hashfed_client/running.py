@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -30,6 +31,7 @@ from hashfed_client.training.job import changes_since_training, needs_training
 from hashfed_client.training.progress import progress_bar, read_progress, write_progress
 
 _TICK_SECONDS = 0.2
+_TICKS_A_LOOK = 5
 _RETRY_SECONDS = 1.0
 _PARTING_SECONDS = 1.5
 _FAILURE_NOTICE_SECONDS = 4.0
@@ -98,8 +100,9 @@ class _Owner:
             self._pause()
         items = ", ".join(f"{tally.items:,} {tally.modality}" for tally in self._collection.tallies())
         log.info("Ready, with %s items to be found. Try `hashfed search` in another terminal.", items or "no")
-        while True:
-            self._do_what_is_due()
+        for tick in count():
+            if tick % _TICKS_A_LOOK == 0:
+                self._do_what_is_due()
             self._cohort.reconcile()
             self._pause()
 

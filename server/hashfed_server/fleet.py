@@ -16,11 +16,12 @@ from google.protobuf.message import DecodeError, Message
 from hashfed.errors import HashfedError
 from hashfed.trust import certificates
 
+POLL_ROUTE = "/v1/fleet/pull-messages"
 ROUTES: dict[str, type[Message]] = {
     "/v1/fleet/activate-node": fleet_pb2.ActivateNodeRequest,
     "/v1/fleet/deactivate-node": fleet_pb2.DeactivateNodeRequest,
     "/v1/fleet/send-node-heartbeat": heartbeat_pb2.SendNodeHeartbeatRequest,
-    "/v1/fleet/pull-messages": fleet_pb2.PullMessagesRequest,
+    POLL_ROUTE: fleet_pb2.PullMessagesRequest,
     "/v1/fleet/push-messages": fleet_pb2.PushMessagesRequest,
     "/v1/fleet/pull-object": message_pb2.PullObjectRequest,
     "/v1/fleet/push-object": message_pb2.PushObjectRequest,

@@ -113,7 +113,7 @@ class CoordinatorFolder:
             check_database(file)
 
     def certify_server(self) -> x509.Certificate:
-        """A fresh key and certificate for the present host names. The SuperLink's children use 127.0.0.1."""
+        """A fresh key and certificate for the present host names. Local checks use loopback."""
         key = certificates.new_key()
         hosts = dict.fromkeys([*self.settings.hosts, "127.0.0.1", "::1"])
         certificate = self.authority.certify_server(hosts, key.public_key(), _SERVER_CERTIFICATE_DAYS)

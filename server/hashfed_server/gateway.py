@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import ssl
 import time
 from collections.abc import Callable
 
@@ -55,8 +54,9 @@ class Gateway:
         self._roster = RosterView(folder.roster)
         # Those of the TLS that it speaks. `serve` makes a new gateway when they change.
         self._authorities = folder.authorities.read()
-        trust = ssl.create_default_context(cafile=folder.authority_file)
-        self._upstream = httpx.AsyncClient(verify=trust, trust_env=False, timeout=30)
+        limits = httpx.Limits(keepalive_expiry=protocol.KEEP_ALIVE_SECONDS)
+        # The SuperLink speaks plain HTTP on loopback, so there are no authorities to load.
+        self._upstream = httpx.AsyncClient(verify=False, trust_env=False, timeout=30, limits=limits)
         # A few requests at a time keep the SuperLink busy; a crowd in httpx's pool only burns the processor.
         self._slots = asyncio.Semaphore(8)
         self.app = FastAPI(openapi_url=None, redirect_slashes=False)
@@ -126,15 +126,13 @@ class Gateway:
         if request.method != "POST" or path not in fleet.ROUTES:
             raise GatewayError(404, "Owners do not need this route, so it is closed.")
         public_key = fleet.signer(request.headers)
-        self._roster.refresh()
-        owner = self._roster.by_key.get(public_key)
-        request.state.actor = owner.name if owner else STRANGER
-        admitted(owner)
-        superlink = self._superlink()
-        if superlink is None or (node_id := superlink.nodes.get(public_key)) is None:
-            raise GatewayError(503, _STARTING)
+        superlink, node_id = self._node_of(request, public_key)
         body = await _body(request, protocol.MAX_MESSAGE_BYTES)
         fleet.check_sender(path, body, public_key, node_id)
+        if path == fleet.POLL_ROUTE:
+            if protocol.HOLD_HEADER in request.headers and not await self._hold(request, public_key):
+                return Response(media_type=request.headers.get("content-type"))
+            superlink.pending.take(node_id)
         # These headers can be replayed for five minutes, so they are never logged.
         headers = [(k, v) for k, v in request.headers.raw if k == b"content-type" or k.startswith(b"flwr-")]
         try:
@@ -143,6 +141,27 @@ class Gateway:
         except httpx.TransportError:
             raise GatewayError(503, _STARTING) from None
         return Response(answer.content, answer.status_code, media_type=answer.headers.get("content-type"))
+
+    def _node_of(self, request: Request, public_key: bytes) -> tuple[SuperLink, int]:
+        self._roster.refresh()
+        owner = self._roster.by_key.get(public_key)
+        request.state.actor = owner.name if owner else STRANGER
+        admitted(owner)
+        superlink = self._superlink()
+        if superlink is None or (node_id := superlink.nodes.get(public_key)) is None:
+            raise GatewayError(503, _STARTING)
+        return superlink, node_id
+
+    async def _hold(self, request: Request, public_key: bytes) -> bool:
+        """Wait for a message to the node. False if this poll must not take one, since it would be lost."""
+        superlink, node_id = self._node_of(request, public_key)
+        try:
+            is_latest = await superlink.pending.wait(node_id, protocol.HOLD_SECONDS)
+        except asyncio.CancelledError:
+            # The gateway is stopping, and uvicorn would log a traceback for each poll.
+            return False
+        self._node_of(request, public_key)
+        return is_latest and not await request.is_disconnected()
 
     async def _refuse(self, request: Request, error: Exception) -> Response:
         reason = str(error)

@@ -16,10 +16,8 @@ from hashfed_server.broker.metrics import BrokerStatus
 from hashfed_server.flower.superlink import SuperLink
 from hashfed_server.folder import SETTINGS_FILE, CoordinatorFolder
 from hashfed_server.gateway import Gateway
-from hashfed_server.store.roster import RosterView
 
-_TICK_SECONDS = 0.2
-_RECONCILE_SECONDS = 2.0
+_STARTING_SECONDS, _READY_SECONDS = 0.2, 1.0
 _MOST_FAILED_STARTS = 5
 
 
@@ -51,11 +49,9 @@ class _Supervisor:
         self._folder = folder
         self._stack = stack
         self._with_flower = with_flower
-        self._roster = RosterView(folder.roster)
         self._broker: Child | None = None
         self._superlink: SuperLink | None = None
         self._failed_starts = {"broker": 0, "flower": 0}
-        self._reconciled = 0.0
 
     def run(self) -> None:
         """Returns when the certificate is due for renewal, or the authority's key is being replaced.
@@ -86,13 +82,13 @@ class _Supervisor:
                 )
             was_ready = all(readiness.values())
             self._folder.audit.flush()
-            time.sleep(_TICK_SECONDS)
+            time.sleep(_READY_SECONDS if was_ready else _STARTING_SECONDS)
 
     def _readiness(self) -> dict[str, bool]:
         parts = {"broker": self._broker is not None and BrokerStatus.read(self._folder.state).is_fresh}
         if self._with_flower:
             superlink = self._superlink
-            parts["flower"] = superlink is not None and superlink.is_running_app
+            parts["flower"] = superlink is not None and bool(superlink.url)
         return parts
 
     def _start_gateway(self) -> threading.Thread:
@@ -113,18 +109,12 @@ class _Supervisor:
             self._broker = Child("hashfed_server.broker.service", [str(self._folder.path)])
 
     def _supervise_flower(self) -> None:
+        if self._superlink and self._superlink.has_stopped():
+            self._superlink.stop()
+            self._superlink = None
+            self._note_stop("flower", "Flower", f"Its messages are in {self._folder.state / 'flower.log'}")
         if self._superlink is None:
             self._superlink = SuperLink(self._folder)
-        superlink = self._superlink
-        due = time.monotonic() - self._reconciled > _RECONCILE_SECONDS or not superlink.is_running_app
-        if not (self._roster.refresh() or due):
-            return
-        self._reconciled = time.monotonic()
-        keys = {owner.public_key for owner in self._roster.members.values()}
-        if superlink.child.poll() is not None or not superlink.reconcile(keys):
-            self._superlink = None
-            superlink.stop()
-            self._note_stop("flower", "Flower", f"Its messages are in {self._folder.state / 'flower.log'}")
 
     def _note_stop(self, part: str, name: str, where: str) -> None:
         self._failed_starts[part] += 1

@@ -7,6 +7,7 @@ installed ClientApp.
 import threading
 import time
 from contextlib import suppress
+from queue import SimpleQueue
 
 import httpx
 from flwr.app import Context, Message, RecordDict, UserConfig
@@ -32,6 +33,7 @@ from hashfed.storage import write_atomically
 from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed.wire.flower import SPACE, STATUS
+from hashfed.wire.protocol import HOLD_HEADER
 from hashfed_client.flower.app import app, failure
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import Identity, ShutOutError, read_identity, trusting
@@ -40,8 +42,8 @@ from hashfed_client.link.proxies import http_client
 
 _HEARTBEAT_SECONDS = 20
 _RETRY_SECONDS = 1.0
-# Flower has no way to wake a node, so it polls: briskly during an exchange, and ever less when idle.
-# Any brisker, and a cohort's polls would take the SuperLink's time from its messages.
+# The gateway holds a poll until there is a message. That of release 0.1.0 answers at once, so it is asked
+# briskly during an exchange, and ever less when idle.
 _BRISK_SECONDS, _CALM_SECONDS, _IDLE_SECONDS = 0.2, 0.5, 3.0
 _PULL_SECONDS = 20.0
 _MALFORMED = (UnexpectedObjectContentError, DecodeError, LookupError, TypeError, ValueError)
@@ -75,6 +77,7 @@ class _FleetClient(FleetHttpClient):
         self._base_url, self._retry_invoker = f"https://{where}", None
         self._interceptors = (NodeAuthHttpInterceptor(identity.key, identity.key.public_key()),)
         self._client = http_client(identity.membership.host, trusting(identity.authority))
+        self._client.headers[HOLD_HEADER] = "1"
 
 
 class _Session:
@@ -97,11 +100,29 @@ class _Session:
         self._node = Node(node_id=node_id)
 
     def serve(self, stop: threading.Event) -> None:
-        ended = threading.Event()
-        threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
+        """A poll may be held for long, so it has a thread of its own, and this one signs off at once."""
+        ended, failures = threading.Event(), SimpleQueue[Exception]()
+        threading.Thread(target=self._poll, args=(ended, failures), daemon=True).start()
+        beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_HEARTBEAT_SECONDS)
+        last_beat = time.monotonic()
+        try:
+            while not stop.wait(_CALM_SECONDS):
+                if not failures.empty():
+                    raise failures.get()
+                if time.monotonic() - last_beat > _HEARTBEAT_SECONDS / 2:
+                    # The polls meet a lasting failure too, and a passing one must not cut a reply short.
+                    with suppress(httpx.HTTPError):
+                        self._fleet.SendNodeHeartbeat(beat)
+                    last_beat = time.monotonic()
+        finally:
+            ended.set()
+        self._fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id))
+
+    def _poll(self, ended: threading.Event, failures: SimpleQueue[Exception]) -> None:
         heard, pause = time.monotonic(), _CALM_SECONDS
         try:
-            while not stop.is_set():
+            while not ended.is_set():
+                asked = time.monotonic()
                 pulled = self._fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
                 for envelope, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
                     # The coordinator asks again for whatever gets lost here.
@@ -111,17 +132,10 @@ class _Session:
                     pause = (
                         _CALM_SECONDS if envelope.metadata.message_type in (SPACE, STATUS) else _BRISK_SECONDS
                     )
-                stop.wait(min(max(pause, (time.monotonic() - heard) / 4), _IDLE_SECONDS))
-            self._fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id))
-        finally:
-            ended.set()
-
-    def _beat(self, ended: threading.Event) -> None:
-        beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_HEARTBEAT_SECONDS)
-        while not ended.wait(_HEARTBEAT_SECONDS / 2):
-            # The main loop meets the same failure, and deals with it.
-            with suppress(httpx.HTTPError, RuntimeError):
-                self._fleet.SendNodeHeartbeat(beat)
+                if not pulled.messages_list:
+                    ended.wait(asked + min(max(pause, (asked - heard) / 4), _IDLE_SECONDS) - time.monotonic())
+        except Exception as error:
+            failures.put(error)
 
     def _handle(self, run_id: int, tree: ObjectTree) -> None:
         fleet, node = self._fleet, self._node

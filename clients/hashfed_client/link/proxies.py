@@ -10,6 +10,7 @@ import httpx
 
 from hashfed.errors import HashfedError
 from hashfed.trust.invites import address
+from hashfed.wire.protocol import KEEP_ALIVE_SECONDS
 
 _TIMEOUT_SECONDS = 25
 
@@ -44,7 +45,10 @@ def proxy_address(proxy: httpx.Proxy) -> str:
 
 
 def http_client(host: str, trust: ssl.SSLContext | bool) -> httpx.Client:
-    return httpx.Client(proxy=proxy_for(host), verify=trust, trust_env=False, timeout=_TIMEOUT_SECONDS)
+    limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
+    return httpx.Client(
+        proxy=proxy_for(host), verify=trust, trust_env=False, timeout=_TIMEOUT_SECONDS, limits=limits
+    )
 
 
 def grpc_proxy_options(host: str) -> list[tuple[str, int | str]]:

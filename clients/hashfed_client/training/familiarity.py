@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from hashfed.data.rows import has_view
 from hashfed.storage import Arrays, Format
@@ -32,7 +32,7 @@ def save_sample(file: Path, features: Mapping[str, list[Any]]) -> None:
         elif (count := min(len(present), _MOST_ROWS, _MOST_VALUES // view.shape[1])) >= _LEAST_ROWS:
             rows = np.asarray(view[present[np.arange(count) * len(present) // count]], float)
             scale = rows.std(axis=0) + 0.5 * rows.std(axis=0).mean() + 1e-12
-            apart = cdist(rows / scale, rows / scale)
+            apart = scipy.spatial.distance.cdist(rows / scale, rows / scale)
             nearest = np.quantile(np.where(apart > 0, apart, apart.max()).min(axis=1), 0.99)
             # Halfway from the loneliest rows' nearest neighbours to where unrelated rows lie.
             reach = max(1.1 * nearest, (nearest + np.median(apart)) / 2)
@@ -49,7 +49,9 @@ def unfamiliar(file: Path, features: Mapping[str, list[Any]]) -> NDArray[np.bool
         if f"{modality}/used" in arrays:
             verdicts.append(~(rows[:, arrays[f"{modality}/used"]] != 0).any(axis=1))
         elif f"{modality}/rows" in arrays:
-            apart = cdist(rows / arrays[f"{modality}/scale"], arrays[f"{modality}/rows"])
+            apart = scipy.spatial.distance.cdist(
+                rows / arrays[f"{modality}/scale"], arrays[f"{modality}/rows"]
+            )
             verdicts.append(apart.min(axis=1) > arrays[f"{modality}/reach"])
         else:
             verdicts.append(np.zeros(len(rows), bool))

@@ -14,6 +14,7 @@ METRICS_FILE = "broker.prom"
 _STATUS_FILE = "broker.json"
 _WINDOW_SECONDS = 60
 _FRESH_SECONDS = 10
+_IDLE_SECONDS = 3
 
 
 class OwnerPresence(BaseModel, frozen=True):
@@ -56,6 +57,7 @@ class BrokerMetrics:
     def __init__(self, state: Path) -> None:
         self._state = state
         self._recent: deque[tuple[float, int, float]] = deque()
+        self._written = BrokerStatus()
         self._registry = registry = CollectorRegistry()
         self._queries = Counter("hashfed_queries", "Queries answered.", registry=registry)
         self._partial = Counter(
@@ -83,6 +85,12 @@ class BrokerMetrics:
 
     def write(self, presences: dict[str, OwnerPresence]) -> None:
         now = time.time()
+        if (
+            not self._recent
+            and presences == self._written.holdings
+            and 0 < now - self._written.time < _IDLE_SECONDS
+        ):
+            return
         while self._recent and self._recent[0][0] < now - _WINDOW_SECONDS:
             self._recent.popleft()
         recent = self._recent.copy()
@@ -94,6 +102,7 @@ class BrokerMetrics:
             time=now, holdings=presences, queries_per_second=rate, p50_ms=p50, p99_ms=p99
         )
         write_atomically(self._state / _STATUS_FILE, broker_status.model_dump_json().encode(), durable=False)
+        self._written = broker_status
 
         self._items.clear()
         self._online.clear()

@@ -28,6 +28,10 @@ class CohortRunner:
         self._messenger, self._cohorts = messenger, cohorts
         self._running: dict[str, _Attempt] = {}
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
     def reconcile(self) -> None:
         active = {cohort.attempt: cohort for cohort in self._cohorts.all().values() if cohort.is_active}
         for key, attempt in list(self._running.items()):

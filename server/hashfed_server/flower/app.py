@@ -35,15 +35,18 @@ def coordinate(grid: Grid, folder: CoordinatorFolder, stop: threading.Event) -> 
     messenger = Messenger(grid, folder.roster, stop)
     followers: dict[str, threading.Thread] = {}
     with closing(CohortRunner(messenger, folder.cohorts)) as cohorts:
+        messenger.refresh()
+        cohorts.reconcile()
         while not stop.is_set():
-            messenger.refresh()
+            is_audited = messenger.refresh()
             for owner in messenger.online:
                 if owner not in followers or not followers[owner].is_alive():
                     followers[owner] = threading.Thread(
                         target=_follow, args=(messenger, folder, owner), daemon=True
                     )
                     followers[owner].start()
-            cohorts.reconcile()
+            if is_audited or cohorts.is_busy:
+                cohorts.reconcile()
             stop.wait(_TICK_SECONDS)
 
 
@@ -74,10 +77,4 @@ def _follow(messenger: Messenger, folder: CoordinatorFolder, owner: str) -> None
                 )
                 pause = _RESTING_SECONDS
             pause = max(pause, _STATUS_SECONDS * len(messenger.online))
-        for _ in range(round(pause / _TICK_SECONDS)):
-            if (
-                messenger.stop.wait(_TICK_SECONDS)
-                or messenger.roster.space is not space
-                or owner not in messenger.online
-            ):
-                break
+        messenger.rest(owner, space, pause)

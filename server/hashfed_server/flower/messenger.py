@@ -6,6 +6,7 @@ import time
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from hashfed.space.codespace import CodeSpace
 from hashfed.wire.flower import Envelope
 from hashfed_server.flower.limiter import ExchangeLimiter
 from hashfed_server.store.roster import Roster, RosterView
@@ -24,14 +25,28 @@ class Messenger:
         self.online: dict[str, int] = {}
         """The node id of each admitted owner that Flower has heard from lately."""
         self._grid = grid
+        self._changed = threading.Condition()
         self._patience: dict[str, float] = {}
         self._limiter = ExchangeLimiter(_AT_ONCE, _SLOT_SECONDS)
 
-    def refresh(self) -> None:
-        self.roster.refresh()
+    def refresh(self) -> bool:
+        """Whether anything was audited since the last call, as each change to the roster or a cohort is."""
+        is_audited = self.roster.refresh()
         nodes = {node.public_key: node.node_id for node in self._grid.get_nodes()}
         members = self.roster.members.values()
-        self.online = {owner.name: nodes[owner.public_key] for owner in members if owner.public_key in nodes}
+        online = {owner.name: nodes[owner.public_key] for owner in members if owner.public_key in nodes}
+        if is_audited or online != self.online:
+            with self._changed:
+                self.online = online
+                self._changed.notify_all()
+        return is_audited
+
+    def rest(self, owner: str, space: CodeSpace, seconds: float) -> None:
+        """Wait that long, unless the owner goes offline or a revision follows `space`."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self.roster.space is not space or owner not in self.online, seconds
+            )
 
     def ask(self, owner: str, kind: str, envelope: Envelope) -> Envelope | None:
         """The owner's reply, or None where there is none to use. Asking again is always safe.

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from hashfed.errors import HashfedError
 from hashfed.learning.report import TrainingReport
@@ -92,7 +93,7 @@ def likeliest_weights(
     if expected is not None:
         start = np.append(expected[:, 0] @ centres, expected[:, 0] * spreads)
         bounds[1:] = [(0, None)] * len(scores)
-    found = optimize.minimize(cost, start, jac=True, bounds=bounds, tol=1e-7).x
+    found = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, tol=1e-7).x
     return found[1:] / spreads, float(found[0] - found[1:] / spreads @ centres)
 
 

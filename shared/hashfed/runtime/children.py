@@ -23,13 +23,14 @@ class Child:
         arguments: Sequence[str],
         env: Mapping[str, str] = {},
         output: IO[bytes] | None = None,
+        errors: IO[bytes] | None = None,
     ) -> None:
         self._process = subprocess.Popen(
             # -P keeps files in the current folder from standing in for installed modules.
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=output,
-            stderr=output,
+            stderr=errors or output,
             env={**os.environ, **env},
             # Ctrl-C reaches only the parent, which then stops its children in order.
             start_new_session=True,

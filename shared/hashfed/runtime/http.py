@@ -1,8 +1,10 @@
 """An HTTP server in a thread, so that the main thread stays free to supervise and to hear Ctrl-C."""
 
+import asyncio
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +12,20 @@ import uvicorn
 from starlette.types import ASGIApp
 
 _STOP_SECONDS = 2
+
+
+class _Server(uvicorn.Server):
+    """uvicorn's own loop wakes ten times a second, to see whether it is to stop."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        stop = asyncio.wrap_future(self.stop)
+        # A tick sets the time for the Date header.
+        while not await self.on_tick(0):
+            await asyncio.wait([stop], timeout=1)
 
 
 @contextmanager
@@ -27,9 +43,9 @@ def http_thread(
         log_level="error",
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=30,
+        timeout_keep_alive=60,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     with listener:
         # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -39,4 +55,5 @@ def http_thread(
             yield thread
         finally:
             server.should_exit = server.force_exit = True
+            server.stop.set_result(None)
             thread.join(_STOP_SECONDS)

@@ -10,8 +10,8 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse
 
 from hashfed.errors import HashfedError
 
@@ -217,7 +217,7 @@ def _stacked(rows: list[Any]) -> NDArray[Any]:
 def _indicator_rows(labels: Any, origin: str) -> Labels | None:
     """The labels if they are rows of 0/1 or -1/+1, or None if they name their classes."""
     try:
-        given = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
+        given = labels.toarray() if scipy.sparse.issparse(labels) else np.asarray(labels)
     except ValueError:
         given = np.fromiter(labels, object)
     if given.ndim not in (1, 2):
@@ -239,10 +239,10 @@ def _indicator_rows(labels: Any, origin: str) -> Labels | None:
     )
 
 
-def _mentions(labels: Any) -> tuple[list[_LabelKey], sparse.csr_array]:
+def _mentions(labels: Any) -> "tuple[list[_LabelKey], scipy.sparse.csr_array]":
     """The distinct labels, and which rows mention each."""
     if not isinstance(labels, Sequence):
-        labels = labels.toarray() if sparse.issparse(labels) else np.asarray(labels)
+        labels = labels.toarray() if scipy.sparse.issparse(labels) else np.asarray(labels)
         if labels.dtype.kind in "biufUS" and labels.size == len(labels):
             distinct, inverse = np.unique(labels.ravel(), return_inverse=True)
             keys, mentions = _mentions(distinct.tolist())
@@ -251,12 +251,12 @@ def _mentions(labels: Any) -> tuple[list[_LabelKey], sparse.csr_array]:
     rows = [[columns.setdefault(key, len(columns)) for key in _row_keys(row)] for row in labels]
     cells = np.array([column for row in rows for column in row], np.int64)
     starts = np.cumsum([0, *map(len, rows)])
-    return list(columns), sparse.csr_array(
+    return list(columns), scipy.sparse.csr_array(
         (np.ones(len(cells), bool), cells, starts), (len(rows), len(columns))
     )
 
 
-def _spread(mentions: sparse.csr_array, positions: list[int], classes: int) -> Labels:
+def _spread(mentions: "scipy.sparse.csr_array", positions: list[int], classes: int) -> Labels:
     matrix = np.zeros((mentions.shape[0], classes), bool)
     rows, columns = mentions.nonzero()
     columns = np.array(positions, np.int64)[columns]
@@ -288,7 +288,7 @@ def label_matrix(
     if not classes.numbered and len(headings) == matrix.shape[1]:
         # pandas.get_dummies sorts its columns, so their order says nothing.
         positions = [classes.position(heading, f"the header of {origin}") for heading in headings]
-        return _spread(sparse.csr_array(matrix), positions, len(classes))
+        return _spread(scipy.sparse.csr_array(matrix), positions, len(classes))
     if matrix.shape[1] in classes.former_counts:
         return np.pad(matrix, ((0, 0), (0, len(classes) - matrix.shape[1])))
     if matrix.shape[1] != len(classes):

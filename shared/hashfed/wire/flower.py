@@ -2,12 +2,15 @@
 
 import secrets
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
-from flwr.app import ConfigRecord, Message, RecordDict
 from pydantic import BaseModel, Field
 
 from hashfed.wire.protocol import VERSION
+
+if TYPE_CHECKING:
+    # Flower takes half a second to import, and most processes need only the bodies.
+    from flwr.app import Message, RecordDict
 
 SPACE = "train.space"
 """Carries a `SpaceBody`, and the code space as its payload. The reply is a `Status`."""
@@ -52,9 +55,9 @@ class Envelope:
         return cls(body.model_dump_json(), payload)
 
     @classmethod
-    def inside(cls, message: Message) -> "Envelope":
+    def inside(cls, message: "Message") -> "Envelope":
         """Raises ValueError where the message holds no envelope."""
-        record = message.content.config_records.get(_RECORD, ConfigRecord())
+        record = message.content.config_records.get(_RECORD) or dict[str, object]()
         match record.get("body"), record.get("payload"), record.get("protocol"):
             case str(body), bytes(payload), int(protocol):
                 return cls(body, payload, protocol)
@@ -64,7 +67,9 @@ class Envelope:
         """Raises ValueError where the body is not of that kind."""
         return kind.model_validate_json(self.body)
 
-    def content(self) -> RecordDict:
+    def content(self) -> "RecordDict":
+        from flwr.app import ConfigRecord, RecordDict
+
         record = ConfigRecord({"body": self.body, "payload": self.payload, "protocol": self.protocol})
         # Flower files objects by their hash, and an owner that could foresee one could block it for all.
         record["nonce"] = secrets.token_bytes(16)

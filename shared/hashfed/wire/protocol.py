@@ -8,6 +8,11 @@ from hashfed.errors import HashfedError
 VERSION = 1
 OLDEST_VERSION = 1
 VERSION_HEADER = "hashfed-protocol"
+HOLD_HEADER = "hashfed-hold"
+"""Lets the gateway hold a poll for Flower's messages until there is one, for HOLD_SECONDS at most."""
+HOLD_SECONDS = 20
+KEEP_ALIVE_SECONDS = 50
+"""How long a client keeps an idle HTTP connection. Servers keep it for longer."""
 
 MAX_K = 10_000
 MAX_BATCH = 1_000

@@ -23,7 +23,7 @@ from hashfed_sim.local import COORDINATOR, wait_for, write_owner
 from hashfed_sim.soak.world import OWNERS, PATIENCE_SECONDS, World
 
 # Each part that runs under the coordinator, and the words that mark its command line.
-_PARTS = {"broker": "broker.service", "SuperLink": "flower.superlink", "ServerApp": "flwr-serverapp"}
+_PARTS = {"broker": "broker.service", "Flower": "flower.superlink"}
 _VICTIMS = [COORDINATOR, *_PARTS, "broker", *OWNERS]
 _TRAINING = "hashfed_client.training.job"
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from hashfed.learning.kernels import ridge as kernel_ridge
 from hashfed.learning.kernels.ridge import KernelRidge, gaussian, sample, solve, squared_distances, stacked
@@ -188,6 +189,6 @@ def _corrected(logits: Floats, labels: Labels, multi_label: bool) -> Floats:
         return (loss + _MIXING_PENALTY * float(point @ point) / 2) / len(labels), gradient / len(labels)
 
     start = np.zeros(design.shape[1] * logits.shape[1])
-    found = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})
+    found = scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})
     change = found.x.reshape(design.shape[1], -1)
     return np.vstack([np.eye(len(centre)) + change[:-1], change[-1] - centre @ change[:-1]])
