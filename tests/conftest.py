@@ -29,7 +29,7 @@ def pytest_configure(config):
 def is_slow(item):
     return bool(
         item.get_closest_marker("slow")
-        or "public_data" in item.fixturenames
+        or {"public_data", "postgres"} & set(item.fixturenames)
         or any(map(item.path.is_relative_to, SLOW_FOLDERS))
     )
 
@@ -60,6 +60,21 @@ def public_data():
     if not folder.is_dir():
         pytest.skip(f"no public data in {folder}; set HASHFED_DATA")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server on loopback. Each `new_database()` is the URL of an empty database."""
+    from hashfed_sim.postgres import LocalPostgres
+
+    with LocalPostgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def database(request):
+    """The `--database` option, for a test that runs on both."""
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from hashfed_client.store.collection import Collection
 from hashfed_client.store.space import receive_space
 from hashfed_server.broker.core import Broker
 from hashfed_server.folder import CoordinatorFolder
+from hashfed_server.moving import chosen_database
 from hashfed_server.settings import Settings
 from hashfed_sim.local import free_ports, wait_for, write_owner
 from hashfed_sim.runtimes.inprocess import admit
@@ -18,12 +19,15 @@ from hashfed_sim.runtimes.stub import DirectStub, event_loop
 
 
 class DirectFederation:
-    def __init__(self, root, space, loop, stack):
+    def __init__(self, root, space, loop, stack, database=None, **settings):
         self.root, self.space, self._loop, self._stack = root, space, loop, stack
         # Commands that look for the coordinator must find nobody, so its ports are unused ones.
         port, broker_port = free_ports(2)
-        settings = Settings(hosts=["127.0.0.1"], port=port, broker_port=broker_port)
-        self.coordinator = CoordinatorFolder.create(root / "coordinator", settings, space)
+        with chosen_database(database, root / "coordinator") as url:
+            settings = Settings(
+                hosts=["127.0.0.1"], port=port, broker_port=broker_port, database=url, **settings
+            )
+            self.coordinator = CoordinatorFolder.create(root / "coordinator", settings, space)
         self.broker = Broker(self.coordinator)
         self.folders = {}
 
@@ -67,6 +71,6 @@ class DirectFederation:
 
 
 @contextmanager
-def direct_federation(root, space):
+def direct_federation(root, space, database=None, **settings):
     with event_loop() as loop, ExitStack() as stack:
-        yield DirectFederation(root, space, loop, stack)
+        yield DirectFederation(root, space, loop, stack, database, **settings)

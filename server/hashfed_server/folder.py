@@ -11,7 +11,7 @@ from cryptography import x509
 
 from hashfed.config.loading import parse, read_yaml
 from hashfed.errors import HashfedError
-from hashfed.runtime.database import Database, check_database
+from hashfed.runtime.database import BaseDatabase, check_database
 from hashfed.space.codespace import CodeSpace
 from hashfed.storage import move_durably, write_atomically
 from hashfed.trust import certificates
@@ -21,18 +21,21 @@ from hashfed_server.authority.files import CERTIFICATE_FILE, AuthorityFiles, wri
 from hashfed_server.cohort.store import Cohorts
 from hashfed_server.settings import Settings
 from hashfed_server.store.audit import Audit
+from hashfed_server.store.brokers import Brokers
 from hashfed_server.store.codes import CodeStore
+from hashfed_server.store.databases import Part, copy_to_postgres, delete_sqlite, open_postgres, open_sqlite
 from hashfed_server.store.roster import Roster
 
 SETTINGS_FILE = "coordinator.yaml"
 STATE_FOLDER = "coordinator-state"
-_MIGRATIONS = Path(__file__).parent / "store" / "migrations"
+SNAPSHOT_FOLDER = "snapshot"
 _SERVER_CERTIFICATE_DAYS = 365
 
 
 class CoordinatorFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
+    def __init__(self, path: Path, *, in_sqlite: bool = False) -> None:
+        """`in_sqlite` passes over the `database` setting, for a backup's copy of the state."""
+        self.path, self._in_sqlite = path.resolve(), in_sqlite
         self.state = self.path / STATE_FOLDER
         if not self.state.is_dir():
             raise HashfedError(
@@ -58,9 +61,12 @@ class CoordinatorFolder:
         try:
             write_authority(draft, Authority.create())
             write_atomically(draft / "metrics.token", secrets.token_urlsafe(32).encode(), private=True)
-            database = Database(draft / "coordinator.db", _MIGRATIONS / "coordinator")
+            database = open_sqlite(draft, "coordinator", create=True)
             Roster(database).start_with(space)
             database.close()
+            if settings.database:
+                copy_to_postgres(draft, settings.database, path)
+                delete_sqlite(draft)
             text = yaml.safe_dump(
                 settings.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True
             )
@@ -75,8 +81,17 @@ class CoordinatorFolder:
         return parse(Settings, read_yaml(self.path / SETTINGS_FILE), str(self.path / SETTINGS_FILE))
 
     @cached_property
-    def database(self) -> Database:
-        return Database(self.state / "coordinator.db", _MIGRATIONS / "coordinator", must_exist=True)
+    def database(self) -> BaseDatabase:
+        return self._open("coordinator")
+
+    def _open(self, part: Part) -> BaseDatabase:
+        if not self._in_sqlite and self.settings.database:
+            return open_postgres(self.settings.database, self.path, part)
+        return open_sqlite(self.state, part)
+
+    @cached_property
+    def brokers(self) -> Brokers:
+        return Brokers(self.database)
 
     @cached_property
     def roster(self) -> Roster:
@@ -92,14 +107,7 @@ class CoordinatorFolder:
 
     @cached_property
     def codes(self) -> CodeStore:
-        """A file of its own, so that a long upload never holds up an admission or a revocation."""
-        return CodeStore(
-            Database(
-                self.state / "codes.db",
-                _MIGRATIONS / "codes",
-                if_started_anew="Owners then send their codes again.",
-            )
-        )
+        return CodeStore(self._open("codes"))
 
     @property
     def authority(self) -> Authority:
@@ -135,4 +143,7 @@ class CoordinatorFolder:
     def revoke(self, name: str) -> None:
         self.roster.revoke(name)
         self.codes.forget(name)
+        # A running broker deletes its own too, but this one may be stopped.
+        for file in self.state.glob(f"**/{SNAPSHOT_FOLDER}/*"):
+            file.unlink(missing_ok=True)
         self.codes.erase()

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from hashfed.config.loading import Section
+from hashfed_server.store.urls import PASSWORD_FILE, split_password
 
 PortNumber = Annotated[int, Field(ge=1, le=65535)]
 
@@ -22,6 +23,15 @@ def _checked_host(host: str) -> str:
     if not (ip_address(host) or re.fullmatch(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,252})", host)):
         raise ValueError(f"{host!r} is not a host. Give a DNS name or an IP address, without a port")
     return host
+
+
+def _checked_url(url: str) -> str:
+    bare, password = split_password(url)
+    if password:
+        raise ValueError(
+            f"the URL holds a password, which backups would copy. Move it to PGPASSWORD or {PASSWORD_FILE}"
+        )
+    return bare
 
 
 Host = Annotated[str, AfterValidator(_checked_host)]
@@ -58,6 +68,8 @@ class Settings(Section):
     quota: Quota | None = None
     audit_days: Annotated[float, Field(gt=0)] | None = None
     """Older entries of the audit log are merged into totals."""
+    database: Annotated[str, AfterValidator(_checked_url)] | None = None
+    """The PostgreSQL database that holds the state, in place of SQLite files."""
 
     @model_validator(mode="after")
     def _has_two_ports(self) -> Self:

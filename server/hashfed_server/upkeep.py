@@ -1,18 +1,22 @@
 """Backing a coordinator up, restoring it, and checking its health."""
 
 import os
+import shutil
 import socket
 import ssl
+import tempfile
 import time
 from pathlib import Path
 
 import httpx
 import psutil
 
+from hashfed.config.loading import parse, read_yaml
 from hashfed.errors import HashfedError
-from hashfed.runtime.backups import BackupContents
+from hashfed.runtime.backups import BackupContents, check_destination
 from hashfed.runtime.checkups import check_disk, check_private, examine
 from hashfed.runtime.locks import is_running
+from hashfed.storage import write_atomically
 from hashfed.tables import Table, moment
 from hashfed.trust import certificates
 from hashfed.trust.invites import address
@@ -20,33 +24,61 @@ from hashfed_server.authority import replacement
 from hashfed_server.authority.files import KEY_FILE, NEXT_FILE
 from hashfed_server.broker.metrics import BrokerStatus
 from hashfed_server.folder import SETTINGS_FILE, STATE_FOLDER, CoordinatorFolder
+from hashfed_server.moving import chosen_database, settings_naming
 from hashfed_server.serving import listen
+from hashfed_server.settings import Settings
 from hashfed_server.status import LOST_CLASSES
+from hashfed_server.store.databases import copy_to_postgres, copy_to_sqlite, delete_sqlite, open_postgres
+from hashfed_server.store.urls import PASSWORD_FILE
 
 # An item's id, code and index entries, with room to rebuild them.
 _BYTES_AN_ITEM = 250
 _HOUR = 3600
 
 
-def check_state(path: Path) -> None:
-    CoordinatorFolder(path).check_state()
+def _check_files(path: Path) -> None:
+    CoordinatorFolder(path, in_sqlite=True).check_state()
 
 
 _BACKUP = BackupContents(
-    "coordinator", SETTINGS_FILE, STATE_FOLDER, ("authority.*", "metrics.token", "*.db"), check_state
+    "coordinator", SETTINGS_FILE, STATE_FOLDER, ("authority.*", "metrics.token", "*.db"), _check_files
 )
 
 
 def back_up(path: Path, file: Path) -> str:
-    _BACKUP.back_up(CoordinatorFolder(path).path, file)
+    """A backup always holds SQLite files, so it can be restored to either database."""
+    folder = CoordinatorFolder(path)
+    if not (url := folder.settings.database):
+        _BACKUP.back_up(folder.path, file)
+    else:
+        check_destination(file)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=file.parent) as draft:
+            (state := Path(draft, STATE_FOLDER)).mkdir()
+            shutil.copy(folder.path / SETTINGS_FILE, draft)
+            for kept in (*folder.state.glob("authority.*"), folder.metrics_token_file):
+                shutil.copy(kept, state)
+            copy_to_sqlite(url, folder.path, state)
+            _BACKUP.back_up(Path(draft), file)
     return f"Wrote {file}. It holds the authority's private key, so keep it secret."
 
 
-def restore(file: Path, path: Path) -> str:
+def restore(file: Path, path: Path, database: str | None = None) -> str:
+    """The state goes to `database`, or else to the one that the settings name."""
+
     def prepare(draft: Path) -> None:
-        folder = CoordinatorFolder(draft)
+        folder = CoordinatorFolder(draft, in_sqlite=True)
         folder.roster.mark_restored(folder.settings.certificate_days)
         folder.database.close()
+        # A restore keeps the settings that it finds in the folder.
+        own = next(one for one in (path / SETTINGS_FILE, draft / SETTINGS_FILE) if one.exists())
+        named = database or parse(Settings, read_yaml(own), str(own)).database
+        with chosen_database(named, path) as url:
+            settings = settings_naming(own, url) if database else None
+            if url:
+                copy_to_postgres(folder.state, url, path)
+                delete_sqlite(folder.state)
+            if settings:
+                write_atomically(own, settings)
 
     return (
         f"Restored the coordinator as it was at {moment(_BACKUP.restore(file, path, prepare))}. Open invites "
@@ -152,6 +184,13 @@ def _device(folder: CoordinatorFolder) -> str:
     )
 
 
+def _database(folder: CoordinatorFolder) -> str:
+    if not (url := folder.settings.database):
+        return f"SQLite, in {folder.state}."
+    check_private(*folder.path.glob(PASSWORD_FILE))
+    return open_postgres(url, folder.path, "codes").describe()
+
+
 def checkup(path: Path) -> Table:
     folder = CoordinatorFolder(path)
     return examine(
@@ -161,6 +200,7 @@ def checkup(path: Path) -> Table:
             "certificates": lambda: _certificates(folder),
             "classes": lambda: _classes(folder),
             "device": lambda: _device(folder),
-            "disk": lambda: check_disk(folder.state, lambda: check_state(path)),
+            "disk": lambda: check_disk(folder.state, folder.check_state),
+            "database": lambda: _database(folder),
         }
     )

@@ -12,6 +12,10 @@ class StorageError(HashfedError):
     """A file or database cannot be written or read, for a reason outside the program that may pass."""
 
 
+class OutageError(StorageError):
+    """The database server cannot be reached, or cannot work just now."""
+
+
 class DamageError(StorageError):
     """Stored state is missing or damaged. Going on could lose or disclose something, so the party stops."""
 

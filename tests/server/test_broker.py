@@ -18,8 +18,8 @@ CAR = SPACE.encode_labels(["car"])
 
 
 @pytest.fixture
-def federation(tmp_path):
-    with direct_federation(tmp_path, SPACE) as federation:
+def federation(tmp_path, database):
+    with direct_federation(tmp_path, SPACE, database) as federation:
         for name in ("north", "asker"):
             federation.admit(name)
         yield federation

@@ -39,15 +39,13 @@ class Published:
         """The change is durable, and shows in the next search. A string is another copy's stamp."""
         owner = caller.name
         with self._locks[owner]:
-            if stamp := self._store.other_stamp(owner, caller.public_key, request):
-                return stamp
             offered = {} if request.after else request.quantizers
             quantizers = received_quantizers({**self._store.quantizers(owner, request.edition), **offered})
             changes = [] if request.terms.hold else self._checked(owner, request, quantizers)
             upload = self._store.upload(owner, request, changes, caller.public_key, self._quota)
-            self.terms[owner] = request.terms
-            if not (upload.applied and upload.live):
-                changes = [item for item in changes if upload.removed and not item.code]
+            if isinstance(upload, str):
+                return upload
+            self.terms[owner], changes = request.terms, list(upload.changes or ())
             with self._in_step(owner):
                 if request.terms.hold:
                     self.catalogs.pop(owner, None)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from hashfed.cohort.messages import DELAYS, Delay, Signed, listing
 from hashfed.config.cohort import LEAST_MEMBERS, MOST_MEMBERS
 from hashfed.errors import HashfedError, did_you_mean
-from hashfed.runtime.database import Database
+from hashfed.runtime.database import BaseDatabase
 from hashfed.runtime.statements import replacing
 from hashfed.wire.protocol import check_name
 from hashfed_server.store.audit import COORDINATOR, record
@@ -59,7 +59,7 @@ class Cohort(BaseModel, frozen=True):
 
 
 class Cohorts:
-    def __init__(self, database: Database, roster: Roster) -> None:
+    def __init__(self, database: BaseDatabase, roster: Roster) -> None:
         self._database, self._roster = database, roster
 
     def all(self) -> dict[str, Cohort]:

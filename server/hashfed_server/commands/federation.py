@@ -28,6 +28,7 @@ AuditKind = Literal[
     "restore",
     "cohort",
     "authority",
+    "broker",
 ]
 
 
@@ -62,12 +63,17 @@ def init(
     ] = "weighted",
     seed: int = 0,
     folder: Folder = HERE,
+    database: Annotated[
+        str | None,
+        typer.Option(help="Keep the state in postgresql://USER@HOST/NAME.", show_default="SQLite files"),
+    ] = None,
 ) -> None:
     """Make a federation: its code space and its certificate authority."""
     from hashfed.config.loading import parse
     from hashfed.config.space import SpaceConfig, classes_option
     from hashfed.data.classes import build_space
     from hashfed_server.folder import CoordinatorFolder
+    from hashfed_server.moving import chosen_database
     from hashfed_server.settings import Settings
 
     network = {"name": name, "hosts": host or ["localhost"], "port": port, "broker_port": broker_port}
@@ -82,7 +88,8 @@ def init(
     }
     options = parse(SpaceConfig, {"classes": classes_option(classes), "sham": sham, **shape}, "The options")
     space = build_space(options, HERE)
-    made = CoordinatorFolder.create(folder, settings, space)
+    with chosen_database(database, folder) as url:
+        made = CoordinatorFolder.create(folder, settings.model_copy(update={"database": url}), space)
     typer.echo(
         f"Made {name} in {made.path}: {len(space.classes)} classes in {space.bits} bits, for items "
         f"with {'several labels' if space.multi_label else 'one label'}.\n"

@@ -12,6 +12,35 @@ from hashfed_server.commands.opening import open_folder
 app = upkeep_commands("hashfed_server.upkeep", "every part is serving")
 
 
+# It takes the place of the one that both sides have.
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="The backup.")],
+    database: Annotated[
+        str | None,
+        typer.Option(
+            help="An empty PostgreSQL database's URL, or `sqlite`.", show_default="as in the backup"
+        ),
+    ] = None,
+    folder: Folder = HERE,
+) -> None:
+    """Make the folder again from a backup."""
+    from hashfed_server import upkeep
+
+    typer.echo(upkeep.restore(file, folder, database))
+
+
+@app.command()
+def move_database(
+    url: Annotated[str, typer.Argument(help="An empty database, as postgresql://USER@HOST/NAME.")],
+    folder: Folder = HERE,
+) -> None:
+    """Move the state from SQLite to PostgreSQL, while the coordinator is stopped."""
+    from hashfed_server.moving import move_to_postgres
+
+    typer.echo(move_to_postgres(open_folder(folder), url))
+
+
 @app.command()
 def flower_app(
     out: Annotated[Path, typer.Argument(help="The folder to write.")], folder: Folder = HERE

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hashfed.errors import StorageError
-from hashfed.runtime.database import Database
+from hashfed.runtime.database import BaseDatabase
 from hashfed.runtime.logs import Once
 
 COORDINATOR = "coordinator"
@@ -17,7 +17,6 @@ STRANGER = "?"
 _TOTAL = "total up to this time"
 
 _audit = sa.table("audit", *map(sa.column, ("id", "time", "kind", "actor", "detail", "count")))
-LAST_ENTRY = sa.select(sa.func.max(_audit.c.id))
 
 
 class AuditEntry(NamedTuple):
@@ -42,7 +41,7 @@ def _names(owner: str) -> sa.ColumnElement[bool]:
 class Audit:
     """Frequent events are counted in memory, and like ones become one entry at each `flush`."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: BaseDatabase) -> None:
         self._database = database
         self._pending: Counter[tuple[str, str, str]] = Counter()
         self._lock = threading.Lock()

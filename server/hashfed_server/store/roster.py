@@ -10,14 +10,15 @@ import sqlalchemy as sa
 from cryptography import x509
 
 from hashfed.errors import HashfedError, did_you_mean
-from hashfed.runtime.database import Database
+from hashfed.runtime.database import BaseDatabase
 from hashfed.runtime.statements import upsert
 from hashfed.space.codespace import CodeSpace
 from hashfed.trust import certificates
 from hashfed.wire.protocol import check_name
-from hashfed_server.store.audit import COORDINATOR, LAST_ENTRY, record
+from hashfed_server.store.audit import COORDINATOR, record
 
 _spaces = sa.table("spaces", sa.column("revision"), sa.column("content"))
+_token = sa.table("roster_token", sa.column("token"))
 _invites = sa.table("invites", *map(sa.column, ("digest", "name", "expires", "used_by")))
 _owners = sa.table(
     "owners",
@@ -68,11 +69,15 @@ def _columns(certificate: x509.Certificate) -> dict[str, object]:
 
 
 class Roster:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: BaseDatabase) -> None:
         self._database = database
         self._space: CodeSpace | None = None
-        self.stamp = database.poller(LAST_ENTRY)
-        """Differs after each change, in any process, since each one is audited in its own transaction."""
+        self.stamp = database.poller(_token.select())
+        """Differs after each change to the code space or to who is admitted, in any process."""
+
+    def _announce(self, connection: sa.Connection) -> None:
+        connection.execute(_token.update().values(token=secrets.token_hex(8)))
+        self._database.notify(connection)
 
     def space(self) -> CodeSpace:
         with self._database.reading() as connection:
@@ -82,7 +87,7 @@ class Roster:
         revision = connection.scalar(sa.select(sa.func.max(_spaces.c.revision)))
         if self._space is None or self._space.revision != revision:
             content = connection.execute(sa.select(_spaces.c.content).where(_spaces.c.revision == revision))
-            self._space = CodeSpace.from_bytes(content.scalar_one(), str(self._database.path))
+            self._space = CodeSpace.from_bytes(content.scalar_one(), self._database.name)
         return self._space
 
     def start_with(self, space: CodeSpace) -> None:
@@ -93,6 +98,7 @@ class Roster:
         with self._database.writing() as connection:
             space = change(self._latest_space(connection))
             connection.execute(_spaces.insert().values(revision=space.revision, content=space.to_bytes()))
+            self._announce(connection)
             record(connection, "classes", COORDINATOR, f"revision {space.revision}: {detail}")
         return space
 
@@ -128,6 +134,7 @@ class Roster:
             connection.execute(_invites.delete().where(_invites.c.used_by.is_(None)))
             latest = time.time() + certificate_days * 24 * 3600
             connection.execute(_owners.update().where(_owners.c.expires < latest).values(expires=latest))
+            self._announce(connection)
             record(connection, "restore", COORDINATOR, "open invites are void")
 
     def void_invites(self, kind: str, reason: str) -> None:
@@ -156,8 +163,9 @@ class Roster:
                 certificate = certify(invite.name)
                 values = {"public_key": public_key, "revoked": False, "status": None, **_columns(certificate)}
                 insert = upsert(connection.dialect.name, _owners).values(name=invite.name, **values)
-                connection.execute(insert.on_conflict_do_update(["name"], set_=values))
+                connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
                 connection.execute(_invites.update().where(this_invite).values(used_by=public_key))
+                self._announce(connection)
                 record(connection, "admission", invite.name, f"key {certificates.fingerprint(certificate)}")
                 return certificates.to_pem(certificate)
         raise NotAdmittedError(f"This invite {cause}. Ask the coordinator for a new one.")
@@ -166,6 +174,7 @@ class Roster:
         with self._database.writing() as connection:
             same_key = _owners.c.public_key == owner.public_key
             connection.execute(_owners.update().where(same_key).values(_columns(certificate)))
+            self._announce(connection)
             record(
                 connection,
                 "renewal",
@@ -183,6 +192,7 @@ class Roster:
                 raise HashfedError(
                     f"No owner is named {name!r}.{hint} `hashfed coordinator status` lists them."
                 )
+            self._announce(connection)
             record(connection, "revocation", actor, name)
 
     def note_status(self, name: str, status: str) -> None:

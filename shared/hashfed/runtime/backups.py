@@ -20,6 +20,13 @@ _MANIFEST = "backup.json"
 _VERSION = 1
 
 
+def check_destination(file: Path) -> None:
+    if file.exists():
+        raise HashfedError(f"{file} exists already, and is left as it is. Give a new file name.")
+    if not file.parent.is_dir():
+        raise HashfedError(f"There is no folder {file.parent} for the backup. Make it first.")
+
+
 @dataclass(frozen=True)
 class BackupContents:
     """What a side keeps in its folder."""
@@ -33,10 +40,7 @@ class BackupContents:
     """Raises unless a folder's state is whole."""
 
     def back_up(self, folder: Path, file: Path) -> None:
-        if file.exists():
-            raise HashfedError(f"{file} exists already, and is left as it is. Give a new file name.")
-        if not file.parent.is_dir():
-            raise HashfedError(f"There is no folder {file.parent} for the backup. Make it first.")
+        check_destination(file)
         self.check(folder)
         files = [found for pattern in self.kept for found in sorted((folder / self.state).glob(pattern))]
         with _draft_in(file.parent) as draft:

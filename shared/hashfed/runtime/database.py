@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hashfed.errors import DamageError, HashfedError, StorageError
+from hashfed.runtime.statements import execute_many, replacing
 
 _RESTORE = "Restore a backup into a new folder, with `restore FILE --dir NEW`"
 _ADVICE = {
@@ -35,13 +37,6 @@ def _configure(durable: bool, connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA secure_delete = ON")
 
 
-def _explained(path: Path, error: BaseException) -> StorageError | None:
-    kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-    if kind in ("SQLITE_CORRUPT", "SQLITE_NOTADB") or "no such table" in str(error):
-        return DamageError(f"{path} is damaged ({error}). {_RESTORE}.")
-    return StorageError(f"Cannot use {path}: {error}. {_ADVICE[kind]}.") if kind in _ADVICE else None
-
-
 def check_database(path: Path) -> None:
     """Read every page and index. Raises DamageError."""
     try:
@@ -54,7 +49,102 @@ def check_database(path: Path) -> None:
         raise DamageError(f"{path} is damaged ({' '.join(verdict.split())}). {_RESTORE}.")
 
 
-class Database:
+class BaseDatabase(ABC):
+    """What the stores need of SQLite or PostgreSQL, beyond SQLAlchemy's constructs."""
+
+    name: str
+    """Its file or URL, for messages."""
+    is_shared = False
+    """Whether several brokers may use it."""
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+        # The listener must not keep this object alive, or the engine would never be disposed of.
+        explained = weakref.WeakMethod(self._explained)
+
+        def explain(context: sa.engine.ExceptionContext) -> HashfedError | None:
+            method = explained()
+            return method(context.original_exception) if method and not context.is_pre_ping else None
+
+        sa.event.listen(engine, "handle_error", explain, retval=True)
+        weakref.finalize(self, engine.dispose)
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        """One consistent view, which blocks no writer."""
+
+    @abstractmethod
+    def writing(self, subject: str = "") -> AbstractContextManager[sa.Connection]:
+        """One transaction. It first locks out the other writers of `subject`, so what it reads stays true."""
+
+    @abstractmethod
+    def poller(self, query: sa.Select[Any]) -> Callable[[], Sequence[Any]]:
+        """A function that runs `query` straight through the driver, cheaply enough for every request."""
+
+    @abstractmethod
+    def erase_deleted(self) -> bool:
+        """Clear deleted rows out of the files, as far as the database can. False means: try again."""
+
+    @abstractmethod
+    def _explained(self, error: BaseException) -> HashfedError | None: ...
+
+    def lock(self, connection: sa.Connection, subject: str) -> None:  # noqa: B027
+        """Lock one more subject until the transaction ends. SQLite's writer has them all."""
+
+    def notify(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Wake the brokers that share the database, once the transaction commits."""
+
+    def empty_log(self) -> None:  # noqa: B027
+        """SQLite overwrites deleted rows in its file, but they linger in its write-ahead log until this."""
+
+    def put_rows(
+        self,
+        connection: sa.Connection,
+        table: sa.TableClause,
+        key: list[str],
+        columns: Mapping[str, Iterable[object]],
+    ) -> None:
+        """Store many rows with distinct keys, in place of any that have those keys."""
+        execute_many(connection, replacing(connection, table, key), columns)
+
+    def append_rows(
+        self, connection: sa.Connection, table: sa.TableClause, rows: Sequence[Sequence[object]]
+    ) -> None:
+        """Store many new rows, whose values are as the driver takes them."""
+        connection.exec_driver_sql(table.insert().compile(connection).string, list(map(tuple, rows)))
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self, migrations: Path, lost: DamageError | None) -> None:
+        known = sorted(file.name.split("_")[0] for file in migrations.glob("[0-9]*.py"))
+        with self.reading() as connection:
+            current = None
+            if sa.inspect(connection).has_table("alembic_version"):
+                current = connection.scalar(sa.table("alembic_version", sa.column("version_num")).select())
+        if current == known[-1]:
+            return
+        if current is None and lost:
+            raise lost
+        if current is not None and current not in known:
+            raise HashfedError(f"{self.name} was written by a newer hashfed. Upgrade hashfed to open it.")
+
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        environment = Path(__file__).with_name("alembic_environment")
+        for option, folder in (("script_location", environment), ("version_locations", migrations)):
+            config.set_main_option(option, str(folder).replace("%", "%%"))
+        config.set_main_option("path_separator", "newline")
+        with _ALEMBIC, self.writing() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+class Database(BaseDatabase):
+    """A SQLite file."""
+
     def __init__(
         self,
         path: Path,
@@ -75,7 +165,7 @@ class Database:
             signs: Further files which show that it has been made.
             if_started_anew: What starting with an empty one would mean, where that is a way back.
         """
-        self.path, marker = path, path.with_name(f"{path.name}.made")
+        self.path, self.name, marker = path, str(path), path.with_name(f"{path.name}.made")
         # Read in this order: the marker is written only once the tables are there.
         signs = [sign for sign in (marker, *signs) if sign.exists()]
         files = ", ".join(
@@ -89,37 +179,26 @@ class Database:
             raise lost
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}, max_overflow=-1
-        )
+        url = sa.URL.create("sqlite", database=str(path))
+        super().__init__(sa.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1))
         sa.event.listen(self._engine, "connect", partial(_configure, durable))
-        sa.event.listen(
-            self._engine,
-            "handle_error",
-            lambda context: _explained(path, context.original_exception),
-            retval=True,
-        )
-        weakref.finalize(self, self._engine.dispose)
         self._migrate(migrations, lost)
         if marker not in signs:
             marker.touch(0o600)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        """One consistent view, which blocks no writer."""
         with self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN")
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """One transaction. It takes the write lock first, so what it reads stays true."""
+    def writing(self, subject: str = "") -> Iterator[sa.Connection]:
         with self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def poller(self, query: sa.Select[Any]) -> Callable[[], Sequence[Any]]:
-        """A function that runs `query` straight through the driver, cheaply enough for every request."""
         text = query.compile(self._engine).string
 
         def poll() -> Sequence[Any]:
@@ -128,7 +207,7 @@ class Database:
                     (cursor := connection.cursor()).execute(text)
                     return cursor.fetchall()
             except sqlite3.Error as error:
-                raise _explained(self.path, error) or error from None
+                raise self._explained(error) or error from None
 
         return poll
 
@@ -139,34 +218,11 @@ class Database:
             return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
 
     def empty_log(self) -> None:
-        """Deleted rows are overwritten in the file, but linger in its log until this."""
         with self._engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def close(self) -> None:
-        self._engine.dispose()
-
-    def _migrate(self, migrations: Path, lost: DamageError | None) -> None:
-        known = sorted(file.name.split("_")[0] for file in migrations.glob("[0-9]*.py"))
-        with self.reading() as connection:
-            current = None
-            if sa.inspect(connection).has_table("alembic_version"):
-                current = connection.scalar(sa.table("alembic_version", sa.column("version_num")).select())
-        if current == known[-1]:
-            return
-        if current is None and lost:
-            raise lost
-        if current is not None and current not in known:
-            raise HashfedError(f"{self.path} was written by a newer hashfed. Upgrade hashfed to open it.")
-
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config()
-        environment = Path(__file__).with_name("alembic_environment")
-        for option, folder in (("script_location", environment), ("version_locations", migrations)):
-            config.set_main_option(option, str(folder).replace("%", "%%"))
-        config.set_main_option("path_separator", "newline")
-        with _ALEMBIC, self.writing() as connection:
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+    def _explained(self, error: BaseException) -> StorageError | None:
+        kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        if kind in ("SQLITE_CORRUPT", "SQLITE_NOTADB") or "no such table" in str(error):
+            return DamageError(f"{self.path} is damaged ({error}). {_RESTORE}.")
+        return StorageError(f"Cannot use {self.path}: {error}. {_ADVICE[kind]}.") if kind in _ADVICE else None

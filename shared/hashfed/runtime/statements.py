@@ -47,7 +47,19 @@ class _BytesOrNull(sa.TypeDecorator[bytes]):
         return value or b""
 
 
+class _Utf8(sa.TypeDecorator[str]):
+    impl, cache_ok = sa.types.NullType, True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | None:
+        return None if value is None else value.encode()
+
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else value.decode()
+
+
 _TYPES: dict[str, Any] = {
+    # PostgreSQL's text cannot hold every character.
+    "id": sa.Text().with_variant(_Utf8(), "postgresql"),
     "fields": _FieldsText,
     **dict.fromkeys(("label", "filed"), _LabelText),
     **dict.fromkeys(("detail", "probabilities", "vector"), _BytesOrNull),
@@ -67,14 +79,25 @@ def replacing(connection: sa.Connection, table: sa.TableClause, key: list[str]) 
     """An insert that replaces any row with the same key."""
     insert = upsert(connection.dialect.name, table)
     others = {column.name: column for column in insert.excluded if column.name not in key}
-    return insert.on_conflict_do_update(key, set_=others)
+    return insert.on_conflict_do_update(index_elements=key, set_=others)
+
+
+def bound_rows(
+    connection: sa.Connection, columns: Iterable[tuple[sa.types.TypeEngine[Any], Iterable[object]]]
+) -> list[tuple[object, ...]]:
+    """Rows as the driver takes them, from each column's type and values."""
+    dialect, converted = connection.dialect, []
+    for kind, values in columns:
+        convert = kind.dialect_impl(dialect).bind_processor(dialect)
+        converted.append(map(convert, values) if convert else values)
+    return list(zip(*converted, strict=False))
 
 
 def execute_many(connection: sa.Connection, statement: Any, columns: Mapping[str, Iterable[object]]) -> None:
     """Run `statement` for each row of `columns`. This is several times faster than a dictionary a row."""
     compiled: SQLCompiler = statement.compile(connection)
-    values = []
-    for name in compiled.positiontup or ():
-        convert = compiled.binds[name].type.bind_processor(connection.dialect)
-        values.append(map(convert, columns[name]) if convert else columns[name])
-    connection.exec_driver_sql(compiled.string, list(zip(*values, strict=False)))
+    names = compiled.positiontup or list(compiled.params)
+    rows: list[Any] = bound_rows(connection, ((compiled.binds[name].type, columns[name]) for name in names))
+    if not compiled.positional:
+        rows = [dict(zip(names, row, strict=True)) for row in rows]
+    connection.exec_driver_sql(compiled.string, rows)
