@@ -112,6 +112,7 @@ class Cohorts:
         values = {"attempt": cohort.attempt, "document": cohort.model_dump_json(), "total": b""}
         with self._database.writing() as connection:
             connection.execute(replacing(connection, _cohorts, ["name"]).values(name=name, **values))
+            self._roster.announce(connection)
             record(connection, "cohort", COORDINATOR, f"{name} started with {', '.join(chosen)}")
         return cohort
 
@@ -151,6 +152,7 @@ class Cohorts:
             changed = stored.model_copy(update=changes)
             if not changed.is_active:
                 changed, total = changed.model_copy(update={"waiting_for": {}}), b""
+                self._roster.announce(connection)
                 record(connection, "cohort", COORDINATOR, f"{cohort.name} {changed.state}")
             values = {"attempt": changed.attempt, "document": changed.model_dump_json()}
             statement = _cohorts.update().where(same).values(values)

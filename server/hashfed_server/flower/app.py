@@ -38,14 +38,14 @@ def coordinate(grid: Grid, folder: CoordinatorFolder, stop: threading.Event) -> 
         messenger.refresh()
         cohorts.reconcile()
         while not stop.is_set():
-            is_audited = messenger.refresh()
+            has_changed = messenger.refresh()
             for owner in messenger.online:
                 if owner not in followers or not followers[owner].is_alive():
                     followers[owner] = threading.Thread(
                         target=_follow, args=(messenger, folder, owner), daemon=True
                     )
                     followers[owner].start()
-            if is_audited or cohorts.is_busy:
+            if has_changed or cohorts.is_busy:
                 cohorts.reconcile()
             stop.wait(_TICK_SECONDS)
 

@@ -30,16 +30,16 @@ class Messenger:
         self._limiter = ExchangeLimiter(_AT_ONCE, _SLOT_SECONDS)
 
     def refresh(self) -> bool:
-        """Whether anything was audited since the last call, as each change to the roster or a cohort is."""
-        is_audited = self.roster.refresh()
+        """Whether the roster has changed since the last call, or a cohort has started or ended."""
+        has_changed = self.roster.refresh()
         nodes = {node.public_key: node.node_id for node in self._grid.get_nodes()}
         members = self.roster.members.values()
         online = {owner.name: nodes[owner.public_key] for owner in members if owner.public_key in nodes}
-        if is_audited or online != self.online:
+        if has_changed or online != self.online:
             with self._changed:
                 self.online = online
                 self._changed.notify_all()
-        return is_audited
+        return has_changed
 
     def rest(self, owner: str, space: CodeSpace, seconds: float) -> None:
         """Wait that long, unless the owner goes offline or a revision follows `space`."""

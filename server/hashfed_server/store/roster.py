@@ -73,9 +73,10 @@ class Roster:
         self._database = database
         self._space: CodeSpace | None = None
         self.stamp = database.poller(_token.select())
-        """Differs after each change to the code space or to who is admitted, in any process."""
+        """Differs after each change to the code space, to who is admitted or to which cohorts are active."""
 
-    def _announce(self, connection: sa.Connection) -> None:
+    def announce(self, connection: sa.Connection) -> None:
+        """Change the stamp, for every process."""
         connection.execute(_token.update().values(token=secrets.token_hex(8)))
         self._database.notify(connection)
 
@@ -98,7 +99,7 @@ class Roster:
         with self._database.writing() as connection:
             space = change(self._latest_space(connection))
             connection.execute(_spaces.insert().values(revision=space.revision, content=space.to_bytes()))
-            self._announce(connection)
+            self.announce(connection)
             record(connection, "classes", COORDINATOR, f"revision {space.revision}: {detail}")
         return space
 
@@ -134,7 +135,7 @@ class Roster:
             connection.execute(_invites.delete().where(_invites.c.used_by.is_(None)))
             latest = time.time() + certificate_days * 24 * 3600
             connection.execute(_owners.update().where(_owners.c.expires < latest).values(expires=latest))
-            self._announce(connection)
+            self.announce(connection)
             record(connection, "restore", COORDINATOR, "open invites are void")
 
     def void_invites(self, kind: str, reason: str) -> None:
@@ -165,7 +166,7 @@ class Roster:
                 insert = upsert(connection.dialect.name, _owners).values(name=invite.name, **values)
                 connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
                 connection.execute(_invites.update().where(this_invite).values(used_by=public_key))
-                self._announce(connection)
+                self.announce(connection)
                 record(connection, "admission", invite.name, f"key {certificates.fingerprint(certificate)}")
                 return certificates.to_pem(certificate)
         raise NotAdmittedError(f"This invite {cause}. Ask the coordinator for a new one.")
@@ -174,7 +175,7 @@ class Roster:
         with self._database.writing() as connection:
             same_key = _owners.c.public_key == owner.public_key
             connection.execute(_owners.update().where(same_key).values(_columns(certificate)))
-            self._announce(connection)
+            self.announce(connection)
             record(
                 connection,
                 "renewal",
@@ -192,7 +193,7 @@ class Roster:
                 raise HashfedError(
                     f"No owner is named {name!r}.{hint} `hashfed coordinator status` lists them."
                 )
-            self._announce(connection)
+            self.announce(connection)
             record(connection, "revocation", actor, name)
 
     def note_status(self, name: str, status: str) -> None:
