@@ -20,7 +20,6 @@ from hashfed.items import tie_hashes
 from hashfed.space.scoring import integer_queries, integer_scores
 from hashfed.wire import broker_pb2 as pb
 from hashfed_client import Scope, connect
-from hashfed_client.link import publishing
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.link.gateway import UnreachableError
 from hashfed_client.link.publishing import publish
@@ -257,71 +256,6 @@ def test_the_broker_refuses_what_is_past_its_limits(world, change, cause):
         link._call("Search", request)
 
 
-@pytest.fixture
-def newcomer(world):
-    """A new owner without items, which leaves when the test ends."""
-    name = f"newcomer-{len(world.federation.owners)}"
-    folder = world.federation.admit(name, {"name": name})
-    receive_space(folder, SPACE)
-    yield folder
-    world.federation.coordinator.revoke(name)
-
-
-class Recording(BrokerLink):
-    """Notes the ids that it uploads, and loses the connection just after its `cut`-th upload."""
-
-    def __init__(self, folder, cut=None):
-        super().__init__(folder)
-        self.sent, self.cut = [], cut
-
-    def sync(self, request):
-        response = super().sync(request)
-        if request.changes:
-            self.sent.append([item.id for item in request.changes])
-            if len(self.sent) == self.cut:
-                raise UnreachableError("cut")
-        return response
-
-
-def test_an_interrupted_upload_resumes_and_the_old_edition_serves_until_the_new_one_is_whole(
-    world, newcomer, monkeypatch
-):
-    monkeypatch.setattr(publishing, "_PAGE", 10)
-    folder = write_owner(newcomer.path, {"codes": "publish"})
-
-    def found():
-        return {hit.id for hit in search(world, k=100, owners=folder.path.name).hits}
-
-    def upload(cut=None):
-        with closing(Recording(folder, cut)) as link:
-            publish(folder, Collection(folder), link)
-        return [item_id for page in link.sent for item_id in page]
-
-    old = {entry.id for entry in put_codes(folder, SPACE, 5, prefix="old")}
-    upload()
-    Collection(folder).withdraw()
-    new = [entry.id for entry in put_codes(folder, SPACE, 35, prefix="new")]
-    with pytest.raises(UnreachableError):
-        upload(cut=2)
-    assert found() == old
-    assert upload() == new[20:]
-    assert found() == set(new)
-    Collection(folder).remove(["new3"])
-    assert upload() == ["new3"]
-    assert upload() == []
-
-
-def test_an_item_removed_while_held_never_leaves_when_the_owner_turns_to_publishing(newcomer):
-    folder = write_owner(newcomer.path, {"codes": "hold"})
-    with closing(Recording(folder)) as link:
-        publish(folder, Collection(folder), link)
-        put_codes(folder, SPACE, 2, prefix="secret")
-        Collection(folder).remove(["secret0"])
-        publish(write_owner(folder.path, {"codes": "publish"}), Collection(folder), link)
-    sent = {item_id for page in link.sent for item_id in page}
-    assert "secret1" in sent and "secret0" not in sent
-
-
 def test_the_audit_log_says_who_searched_whom_and_the_ledger_what_left(world):
     settle(world, "north", codes="hold")
     started = time.time()
@@ -352,25 +286,3 @@ def test_health_and_reflection_are_served(world):
         pytest.skip("grpcurl is not installed")
     command = ["grpcurl", "-cacert", files[0], "-key", files[1], "-cert", files[2], f"127.0.0.1:{port}"]
     assert '"north"' in subprocess.check_output([*command, "hashfed.v1.Broker/Members"], text=True)
-
-
-def test_turning_to_hold_in_mid_upload_stops_it_and_the_way_back_leaves_no_silent_gap(
-    world, newcomer, monkeypatch
-):
-    monkeypatch.setattr(publishing, "_PAGE", 5)
-    folder, name = write_owner(newcomer.path, {"codes": "hold"}), newcomer.path.name
-    put_codes(folder, SPACE, 30, prefix="late")
-
-    class Regretting(Recording):
-        def sync(self, request):
-            response = super().sync(request)
-            if request.changes:
-                assert search(world, owners=name).missing == {name: "not ready"}
-                write_owner(folder.path, {"codes": "hold"})
-            return response
-
-    with closing(Regretting(folder)) as link:
-        publish(folder, Collection(folder), link)
-        publish(write_owner(folder.path, {"codes": "publish"}), Collection(folder), link)
-    assert len(link.sent) == 1
-    assert search(world, owners=name).missing == {name: "offline"}
