@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 PROTO_OUT ?= shared
 # An index with the build of torch that you want, such as PyTorch's index of CPU builds.
 TORCH_INDEX ?=
+# Three workers keep two cores busy, since many tests wait for a process or the disk.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test quick lint proto
 
@@ -11,10 +13,10 @@ demo: $(VENV)/installed
 	$(BIN)/hashfed demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
 
 quick: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile --quick
+	$(PYTEST) --quick
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -6,12 +6,14 @@ import pytest
 from hypothesis import settings
 
 TESTS = Path(__file__).parent
-SLOW_FOLDERS = (TESTS / "end_to_end", TESTS / "simulations" / "bench")
+END_TO_END = TESTS / "end_to_end"
+SLOW_FOLDERS = (END_TO_END, TESTS / "simulations" / "bench")
 
 # Test workers and their child processes share few cores; a thread pool each would only fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Otherwise each of the many child processes would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(TESTS / "startup")]))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,6 +40,9 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=list(filter(is_slow, items)))
         items[:] = [item for item in items if not is_slow(item)]
+    # Workers take whole files in this order. With the short ones last, they all finish together.
+    long_files = {item.path for item in items if is_slow(item)}
+    items.sort(key=lambda item: (item.path not in long_files, not item.path.is_relative_to(END_TO_END)))
 
 
 @pytest.fixture(scope="session", autouse=True)

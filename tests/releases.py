@@ -25,7 +25,7 @@ class Release:
             source.extractall(folder)
         _write_entry_points(folder)
         parts = [folder / part for part in ("shared", "server", "clients", "simulations")]
-        self.env = {"PYTHONPATH": os.pathsep.join(map(str, [folder, *parts]))}
+        self.env = {"PYTHONPATH": os.pathsep.join(map(str, [folder, *parts, os.environ["PYTHONPATH"]]))}
         where = [sys.executable, "-c", "import hashfed; print(hashfed.__file__)"]
         assert subprocess.check_output(where, env=os.environ | self.env, text=True).startswith(str(folder))
 

@@ -46,6 +46,8 @@ def test_the_demo_tells_its_story_serves_the_page_and_leads_into_the_simulation_
     _, *suggested = shlex.split(re.search(r".*hashfed simulate .*", story)[0])
     first, second, *others = "".join(blocks("docs/simulating.md", "sh")).splitlines()
     assert (first, second) == ("hashfed demo", shlex.join(["hashfed", *suggested]))
-    output = follow("\n".join([second, *others]), tmp_path)
+    # Only the first simulation's figure is compared, so the others need not train to the end.
+    brief = [re.sub(r"^hashfed simulate \S+", r"\g<0> --set training.epochs=2", line) for line in others]
+    output = follow("\n".join([second, *brief]), tmp_path)
     assert re.search(r"Mean MAP (\S+) over", output)[1] == f"{mean:.3f}"
     assert (tmp_path / "hashfed-demo" / "report" / "report.html").exists()
