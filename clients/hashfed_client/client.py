@@ -149,6 +149,7 @@ class Client:
         if any(given is None or given != given for given in keys):
             raise HashfedError("ids holds None or NaN. Give every item an id.")
         raw: list[Path | str] = [Path(file) for file in texts(files)] if files is not None else []
+        trained = self._models.trained()
         rows = self._reader().items(
             texts(keys), features, vectors, raw or ([] if text is None else [*texts(text)]), modality
         )
@@ -159,7 +160,7 @@ class Client:
                 raise HashfedError(
                     f"{name} has {len(values):,} entries for {len(rows):,} rows. Give one for each."
                 )
-        add_rows(self._folder, self._models, self._collection, rows)
+        add_rows(self._folder, self._models, self._collection, rows, trained.extractors if trained else None)
         deliver(self._folder, self._collection, self._link)
 
     def label(self, ids: str | Iterable[str], labels: Any, *, modality: str | None = None) -> list[ItemLabel]:

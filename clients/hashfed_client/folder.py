@@ -22,7 +22,7 @@ class OwnerFolder:
         self.run_lock = self.state / "run.lock"
         self.train_lock = self.state / "train.lock"
         self.edit_lock = self.state / "edit.lock"
-        """Held while codes are made and stored, so that none outlives the encoder that made it."""
+        """Held while codes are stored, so that none outlives the encoder that made it."""
         self.cache = self.state / "cache"
         self.space_file = self.state / "space.safetensors"
         self.space_proof_file = self.state / "space.proof"

@@ -22,9 +22,8 @@ from hashfed.space.scoring import number_rows
 from hashfed_client.detail.sources import are_vectors
 from hashfed_client.detail.vectors import Vectors, kind_of
 from hashfed_client.folder import OwnerFolder
-from hashfed_client.labelling.lessons import stacked_view
 from hashfed_client.settings import read_config
-from hashfed_client.training.coding import Features
+from hashfed_client.training.coding import Features, stacked_view
 from hashfed_client.training.inputs import read_rows
 from hashfed_client.training.models import OwnerModels
 

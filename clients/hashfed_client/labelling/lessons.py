@@ -1,8 +1,6 @@
 """What an encoder learns from: the `train` block, and the labels and unlabelled rows of the collection."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +13,7 @@ from hashfed.space.labels import Labels
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.records import GivenLabel, ItemKey, Label
 from hashfed_client.training.additions import added_items
-from hashfed_client.training.coding import Features, label_of, label_rows, labels_in, picked
+from hashfed_client.training.coding import Features, label_of, label_rows, labels_in, picked, stacked_view
 from hashfed_client.training.inputs import Material
 
 # With more labels a class than this, unlabelled items have little to add.
@@ -120,14 +118,3 @@ def lessons(
         for part, views in rows.features.items()
     }
     return stacked, np.vstack([labels, *(label_rows(own, space) for _, own in parts)])
-
-
-def stacked_view(views: list[Any]) -> Any:
-    """Rows that were mapped from a file may be too many for memory, so they go to another file."""
-    if any(map(sparse.issparse, views)):
-        return sparse.vstack(list(map(sparse.csr_array, views)), format="csr")
-    if not isinstance(views[0], np.memmap):
-        return np.concatenate(views)
-    with tempfile.TemporaryFile() as file:
-        shape = sum(map(len, views)), views[0].shape[1]
-        return np.concatenate(views, out=np.memmap(file, np.float32, "w+", shape=shape))

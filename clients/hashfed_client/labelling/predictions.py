@@ -15,11 +15,10 @@ from hashfed_client.detail.details import Details
 from hashfed_client.detail.vectors import vectors_of
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.labelling.editing import describe
-from hashfed_client.labelling.lessons import stacked_view
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.space import read_space
 from hashfed_client.training.additions import item_features
-from hashfed_client.training.coding import Coder, Features, encoded, label_of, label_rows
+from hashfed_client.training.coding import Coder, Features, encoded, label_of, label_rows, stacked_view
 from hashfed_client.training.models import OwnerModels
 
 Group = tuple[list[Item], Features]

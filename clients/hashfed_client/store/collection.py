@@ -7,7 +7,7 @@ are exactly what a copy at that number lacks. Replacing everything starts a new 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, islice, repeat, starmap
+from itertools import count, groupby, islice, repeat, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,6 +66,10 @@ _items = sa.table("items", *item_columns("number", *Item._fields, "batch", "edit
 _KEY = ["id", "modality"]
 _present = _items.c.code != b""
 _ITEMS = sa.select(*(_items.c[name] for name in Item._fields)).where(_present)
+_BATCHES_OF = sa.select(_items.c.batch).where(_items.c.id.in_(sa.bindparam("ids", expanding=True)))
+_DROP_IF_UNUSED = _batches.delete().where(
+    _batches.c.id == sa.bindparam("candidate"), ~sa.exists().where(_items.c.batch == _batches.c.id)
+)
 _CODED = ("code", "classes", "detail", "by_label", "label", "probabilities", "model", "vector")
 _RECODE = (
     _items.update()
@@ -117,8 +121,14 @@ def _store_details(connection: sa.Connection, details: StoredDetails | None) -> 
     connection.execute(_head.update().values(details=details and details.record.model_dump_json()))
 
 
-def _drop_unused_batches(connection: sa.Connection) -> None:
-    connection.execute(_batches.delete().where(~sa.exists().where(_items.c.batch == _batches.c.id)))
+def _edit(connection: sa.Connection, items: Iterable[Item], batch: int | None = None) -> None:
+    """Add, replace or remove items, and drop the features that only those replaced had need of."""
+    remaining, touched = iter(items), {batch}
+    while some := list(islice(remaining, _INSERT_ROWS)):
+        touched.update(connection.scalars(_BATCHES_OF, {"ids": [item.id for item in some]}))
+        _insert(connection, some, edited=True, batch=batch)
+    if candidates := [{"candidate": number} for number in touched if number is not None]:
+        connection.execute(_DROP_IF_UNUSED, candidates)
 
 
 class Collection:
@@ -225,8 +235,9 @@ class Collection:
             found += self._select(_ITEMS.where(_items.c.id.in_(some)))
         return found
 
-    def added(self) -> list[Item]:
-        return self._select(_ITEMS.where(_items.c.edited))
+    def added(self, after: int = 0) -> list[Item]:
+        """Those that were added by hand, and changed past the number `after`."""
+        return self._select(_ITEMS.where(_items.c.edited, _items.c.number > after))
 
     def items(self, offset: int = 0, limit: int | None = None) -> list[Item]:
         return self._select(_ITEMS.order_by(_items.c.number).offset(offset).limit(limit))
@@ -245,13 +256,22 @@ class Collection:
         with self._database.reading() as connection:
             return list(connection.scalars(sa.select(_batches.c.id)))
 
-    def batch(self, batch_id: int) -> tuple[bytes, list[Item]]:
-        """The features of items that were added together, and those of the items that remain."""
+    def batches(self, after: int = 0) -> Iterator[tuple[bytes, list[Item]]]:
+        """The features of items that were added together, with those that changed past the number `after`."""
+        wanted = _present & _items.c.batch.is_not(None) & (_items.c.number > after)
+        contents = sa.select(_batches.c.content).where(
+            _batches.c.id.in_(sa.select(_items.c.batch).where(wanted))
+        )
         with self._database.reading() as connection:
-            content = connection.scalar(sa.select(_batches.c.content).where(_batches.c.id == batch_id))
-            return content or b"", list(
-                starmap(Item, connection.execute(_ITEMS.where(_items.c.batch == batch_id)))
+            rows = connection.execute(
+                _ITEMS.add_columns(_items.c.batch).where(wanted).order_by(_items.c.batch)
             )
+            for content, (_, group) in zip(
+                connection.scalars(contents.order_by(_batches.c.id)),
+                groupby(rows, lambda row: row[-1]),
+                strict=True,
+            ):
+                yield content, [Item(*row[:-1]) for row in group]
 
     def add(
         self,
@@ -266,9 +286,8 @@ class Collection:
                     if content
                     else None
                 )
-                _insert(connection, items, edited=True, batch=batch)
+                _edit(connection, items, batch)
             _give_labels(connection, labels)
-            _drop_unused_batches(connection)
 
     def relabel(self, items: Sequence[Item], labels: Mapping[ItemKey, GivenLabel]) -> None:
         with self._changing() as connection:
@@ -291,8 +310,7 @@ class Collection:
                 removed += (
                     Item(*key) for key in connection.execute(keys) if modality in (None, key.modality)
                 )
-            _insert(connection, removed, edited=True)
-            _drop_unused_batches(connection)
+            _edit(connection, removed)
         return {item.id for item in removed}
 
     def withdraw(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from hashfed.config.blocks import Block
 from hashfed.config.owner import OwnerConfig
-from hashfed.data.rows import LoadedBlock
+from hashfed.data.rows import Extractors, LoadedBlock
 from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.runtime.locks import locked
@@ -20,8 +21,10 @@ from hashfed_client.folder import OwnerFolder
 from hashfed_client.labelling.given import labels_given
 from hashfed_client.settings import read_config
 from hashfed_client.store.collection import Collection
+from hashfed_client.store.records import ItemKey
 from hashfed_client.store.space import read_space
 from hashfed_client.training.coding import (
+    CHUNK_ROWS,
     Coder,
     Features,
     check_items,
@@ -31,6 +34,7 @@ from hashfed_client.training.coding import (
     listed,
     parts_of,
     picked,
+    stacked_view,
 )
 from hashfed_client.training.inputs import read_block, read_rows
 from hashfed_client.training.models import OwnerModels
@@ -69,8 +73,17 @@ def _unpack(content: bytes) -> Features:
     }
 
 
-def add_rows(folder: OwnerFolder, models: OwnerModels, collection: Collection, rows: LoadedBlock) -> None:
-    """Everything is checked and coded before anything is stored. A row's label counts as given here."""
+def add_rows(
+    folder: OwnerFolder,
+    models: OwnerModels,
+    collection: Collection,
+    rows: LoadedBlock,
+    extractors: Extractors | None = None,
+) -> None:
+    """Everything is checked and coded before anything is stored. A row's label counts as given here.
+
+    `extractors` are those that the encoder had before the rows' features were made.
+    """
     check_items(rows)
     if len(set(rows.ids)) < len(rows):
         [(repeated, _)] = Counter(rows.ids).most_common(1)
@@ -82,6 +95,14 @@ def add_rows(folder: OwnerFolder, models: OwnerModels, collection: Collection, r
             "These items have vectors, but the owner has no detail codes. Set `detail` in "
             f"{folder.config_file} and start `hashfed owner run`, or leave the vectors out."
         )
+    model = details.record.model if details else None
+
+    def encoded_chunks(encoder: "Encoder | None") -> list[tuple[LoadedBlock, list[Item]]]:
+        config = read_config(folder)
+        check_codable(config, rows, encoder is not None, models.embedder(details) if details else None)
+        return [(chunk, list(items_in(config, chunk, encoder, model))) for chunk in chunks(rows)]
+
+    made = encoded_chunks(early := models.encoder())
     with locked(folder.edit_lock):
         config, space, encoder, now = (
             read_config(folder),
@@ -89,12 +110,16 @@ def add_rows(folder: OwnerFolder, models: OwnerModels, collection: Collection, r
             models.encoder(),
             models.details(),
         )
-        if (now.record.model if now else None) != (model := details.record.model if details else None):
+        if (now.record.model if now else None) != model:
             raise HashfedError(
                 "The detail model changed meanwhile, so nothing was added. Add the items again."
             )
-        check_codable(config, rows, encoder is not None, models.embedder(now) if now else None)
-        made = [(chunk, list(items_in(config, chunk, encoder, model))) for chunk in chunks(rows)]
+        if extractors and encoder and extractors != models.extractors():
+            raise HashfedError(
+                "A retraining changed the extractors meanwhile, so nothing was added. Add the items again."
+            )
+        if encoder is not early:
+            made = encoded_chunks(encoder)
         new = [item for _, items in made for item in items]
         if now and (
             extended := now.extended(new, detail_sources(config, [rows], encoder.widths if encoder else {}))
@@ -111,35 +136,51 @@ def add_block(
     folder: OwnerFolder, models: OwnerModels, collection: Collection, block: Block, base: Path, origin: str
 ) -> int:
     classes = read_space(folder).class_list if block.index_by == "labels" else None
-    rows = read_block(folder, block, base, origin, classes, models.extractors())
+    rows = read_block(folder, block, base, origin, classes, extractors := models.extractors())
     if rows.numbered:
         raise HashfedError(
             f"{origin}: there are no ids, and row numbers would replace items that are there. "
             "Give their source, as in --ids new.csv:id."
         )
-    add_rows(
-        folder, models, collection, with_own_vectors(read_config(folder), rows, models.details() is not None)
-    )
+    rows = with_own_vectors(read_config(folder), rows, models.details() is not None)
+    add_rows(folder, models, collection, rows, extractors)
     return len(rows)
 
 
-def added_items(config: OwnerConfig, collection: Collection) -> Iterator[tuple[list[Item], Features]]:
-    """Groups of added items of one modality, with their features."""
-    for batch_id in collection.batch_ids():
-        content, items = collection.batch(batch_id)
-        groups = defaultdict(list)
+def added_items(
+    config: OwnerConfig, collection: Collection, after: int = 0
+) -> Iterator[tuple[list[Item], Features]]:
+    """Groups of added items of one modality, with their features. Small batches of one shape are joined."""
+    alike = defaultdict[object, tuple[list[Item], list[Features]]](lambda: ([], []))
+    for content, items in collection.batches(after):
+        unpacked, groups = _unpack(content), defaultdict(list)
         for item in items:
             groups[item.modality].append(item)
         for modality, group in groups.items():
-            features = _unpack(content)
-            parts = parts_of(config, modality, features)
-            yield group, picked(features, parts, np.array([item.row for item in group]))
+            rows = np.array([item.row for item in group])
+            features = picked(unpacked, parts_of(config, modality, unpacked), rows)
+            shape = tuple((part, type(v), v.shape[1]) for part, views in features.items() for v in views)
+            kind = modality, shape, all(item.by_label for item in group)
+            alike[kind][0].extend(group)
+            alike[kind][1].append(features)
+            if len(alike[kind][0]) >= CHUNK_ROWS:
+                yield _joined(*alike.pop(kind))
+    yield from starmap(_joined, alike.values())
 
 
-def reencoded_additions(config: OwnerConfig, collection: Collection, encoder: "Encoder | None") -> list[Item]:
-    """Every added item, as the new encoder sees it."""
-    found = {item.key: item for item in collection.added()}
-    for items, features in added_items(config, collection) if encoder else ():
+def _joined(items: list[Item], parts: list[Features]) -> tuple[list[Item], Features]:
+    return items, {
+        name: [stacked_view([part[name][number] for part in parts]) for number in range(len(views))]
+        for name, views in parts[0].items()
+    }
+
+
+def reencoded_additions(
+    config: OwnerConfig, collection: Collection, encoder: "Encoder | None", after: int = 0
+) -> dict[ItemKey, Item]:
+    """Added items that changed past the number `after`, as the new encoder sees them."""
+    found = dict[ItemKey, Item]()
+    for items, features in added_items(config, collection, after) if encoder else ():
         try:
             found |= (
                 {item.key: item for item in encoded(encoder, items, features)} if encoder and features else {}
@@ -150,7 +191,7 @@ def reencoded_additions(config: OwnerConfig, collection: Collection, encoder: "E
                     f"Added items such as {items[0].id!r} do not fit the new encoder, so nothing has "
                     f"changed. {error} Remove them with `hashfed owner remove`, retrain, and add them again."
                 ) from error
-    return list(found.values())
+    return found
 
 
 def item_features(

@@ -1,5 +1,6 @@
 """Turning rows into items, and giving items their codes."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.rows import LoadedBlock
@@ -52,6 +54,17 @@ def listed(config: OwnerConfig, rows: LoadedBlock) -> Iterator[tuple[str, list[s
 
 def picked(features: Features, parts: list[str], numbers: Indices) -> Features:
     return {part: [view[numbers] for view in features[part]] for part in parts if part in features}
+
+
+def stacked_view(views: list[Any]) -> Any:
+    """Rows that were mapped from a file may be too many for memory, so they go to another file."""
+    if any(map(sparse.issparse, views)):
+        return sparse.vstack(list(map(sparse.csr_array, views)), format="csr")
+    if not isinstance(views[0], np.memmap):
+        return np.concatenate(views)
+    with tempfile.TemporaryFile() as file:
+        shape = sum(map(len, views)), views[0].shape[1]
+        return np.concatenate(views, out=np.memmap(file, np.float32, "w+", shape=shape))
 
 
 def fields_at(rows: LoadedBlock, row: int) -> Mapping[str, str]:

@@ -4,8 +4,9 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ from hashfed_client.training.familiarity import sample_file, save_sample
 from hashfed_client.training.inputs import Material, inputs_digest
 from hashfed_client.training.models import OwnerModels, new_encoder
 from hashfed_client.training.progress import Progress, write_progress
+from hashfed_client.training.spooling import spooled
 
 if TYPE_CHECKING:
     from hashfed.learning.encoder import Encoder
@@ -42,6 +44,10 @@ Watcher = Callable[[Progress], None]
 _REPORT_SECONDS = 0.3
 
 
+class _AddedMeanwhileError(HashfedError):
+    pass
+
+
 @dataclass(frozen=True)
 class Reading:
     """The owner's files, as one training reads them."""
@@ -49,6 +55,7 @@ class Reading:
     digest: str
     material: Material
     fitter: DetailFitter | None
+    keeps_extractors: bool
 
     @classmethod
     def of(cls, folder: OwnerFolder, watch: Watcher = lambda _: None) -> "Reading":
@@ -64,7 +71,7 @@ class Reading:
             material = material.filled(
                 fitter.embedder, lambda done: watch(Progress(stage="embedding", fraction=done))
             )
-        return cls(inputs_digest(folder), material, fitter)
+        return cls(inputs_digest(folder), material, fitter, extractors is not None)
 
 
 def _unwatched(_: Progress) -> None:
@@ -116,24 +123,34 @@ def train(
     A cohort's encoder cannot be made again here, so it stays and codes the items anew, unless `alone`.
     """
     with only_instance(folder.train_lock, f"The owner in {folder.path} is training already. Wait for it."):
-        watch(Progress(stage="reading"))
-        config, collection = read_config(folder), Collection(folder)
-        if config.detail and not config.has_items:
-            refresh_details(folder)
-            return
-        reading, old, encoder = Reading.of(folder, watch), collection.trained(), None
-        if old and old.report.get("cohort") and not alone:
-            encoder = _cohorts_encoder(folder, old, reading.material)
-        elif config.trains_encoder:
-            features, labels = lessons(config, collection, reading.material, read_space(folder))
-            if labels.any() or not config.detail:
-                encoder = new_encoder(folder).fit(
-                    features,
-                    labels,
-                    progress=lambda done: watch(Progress(stage="training", fraction=done)),
-                    checkpoint=folder.state / "checkpoint.safetensors",
-                )
-        install(folder, encoder, reading, watch, restore=restore)
+        try:
+            _train(folder, watch, restore, alone)
+        except _AddedMeanwhileError:
+            log.info(
+                "Items were added meanwhile, so training starts again with the extractors that read them."
+            )
+            _train(folder, watch, restore, alone)
+
+
+def _train(folder: OwnerFolder, watch: Watcher, restore: bool, alone: bool) -> None:
+    watch(Progress(stage="reading"))
+    config, collection = read_config(folder), Collection(folder)
+    if config.detail and not config.has_items:
+        refresh_details(folder)
+        return
+    reading, old, encoder = Reading.of(folder, watch), collection.trained(), None
+    if old and old.report.get("cohort") and not alone:
+        encoder = _cohorts_encoder(folder, old, reading.material)
+    elif config.trains_encoder:
+        features, labels = lessons(config, collection, reading.material, read_space(folder))
+        if labels.any() or not config.detail:
+            encoder = new_encoder(folder).fit(
+                features,
+                labels,
+                progress=lambda done: watch(Progress(stage="training", fraction=done)),
+                checkpoint=folder.state / "checkpoint.safetensors",
+            )
+    install(folder, encoder, reading, watch, restore=restore)
 
 
 def _cohorts_encoder(folder: OwnerFolder, old: Trained, material: Material) -> "Encoder | None":
@@ -163,28 +180,41 @@ def install(
     *,
     restore: bool = False,
 ) -> None:
-    """Make `encoder` the owner's, or none, and code every item again, at one stroke."""
-    config, space, collection = read_config(folder), read_space(folder), Collection(folder)
-    material, fitter, trained = reading.material, reading.fitter, _trained(encoder, reading, space)
+    """Make `encoder` the owner's, or none, and code every item again, at one stroke.
+
+    The encoder does its work first, while items can still be changed, and then only on those that were.
+    """
+    config, collection = read_config(folder), Collection(folder)
+    material, fitter = reading.material, reading.fitter
     model = fitter.embedder.model.fingerprint if fitter else None
     check_codable(config, material.items, encoder is not None, fitter.embedder if fitter else None)
-    with locked(folder.edit_lock):
-        old, before, given = (
-            collection.trained(),
-            collection.given_labels(),
-            settled_labels(collection, material, space),
-        )
+
+    def from_files() -> Iterator[list[Item]]:
+        for number, chunk in enumerate(chunks(material.items)):
+            watch(Progress(stage="coding", fraction=number * CHUNK_ROWS / len(material.items)))
+            yield list(items_in(config, chunk, encoder, model))
+
+    with ExitStack() as stack:
+        encoded = stack.enter_context(spooled(from_files(), folder.state))
+        last = collection.head().last
+        reencoded = reencoded_additions(config, collection, encoder)
+        stack.enter_context(locked(folder.edit_lock))
+        space, old, before = read_space(folder), collection.trained(), collection.given_labels()
+        trained, given = _trained(encoder, reading, space), settled_labels(collection, material, space)
+        if not reading.keeps_extractors and _changes_extractors(old, trained) and collection.batch_ids():
+            raise _AddedMeanwhileError(
+                "Items were added during training, and the new extractors cannot read their features, so "
+                "nothing has changed. Train again, which then keeps the extractors."
+            )
+        for item in collection.added(last):
+            reencoded.pop(item.key, None)
+        reencoded |= reencoded_additions(config, collection, encoder, last)
 
         def labelled(items: Iterable[Item]) -> list[Item]:
             return [relabelled(item, given[item.key].label) if item.key in given else item for item in items]
 
-        def from_files() -> Iterator[list[Item]]:
-            for number, chunk in enumerate(chunks(material.items)):
-                watch(Progress(stage="coding", fraction=number * CHUNK_ROWS / len(material.items)))
-                yield labelled(items_in(config, chunk, encoder, model))
-
-        parts: Iterable[list[Item]] = from_files()
-        added, details = labelled(reencoded_additions(config, collection, encoder)), None
+        parts: Iterable[list[Item]] = map(labelled, encoded)
+        added, details = labelled(reencoded.get(item.key, item) for item in collection.added()), None
         if fitter and model:
             known = collection.detail_record()
             sources = (known.modalities if known else {}) | detail_sources(
@@ -205,7 +235,7 @@ def install(
             trained = trained.model_copy(update={"digest": file_digest(folder.state / trained.file)})
             save_sample(sample_file(folder.state / trained.file), material.rows.features)
         coder = Coder(space, details)
-        items = (item for part in parts for item in coder.coded(part))
+        items = chain.from_iterable(stack.enter_context(spooled(map(coder.coded, parts), folder.state)))
         collection.swap(
             trained,
             items,
@@ -222,6 +252,11 @@ def install(
     report_disagreements(before, given)
     if fitter:
         report_details(fitter, live)
+
+
+def _changes_extractors(old: Trained | None, new: Trained) -> bool:
+    stored = Trained.model_validate_json(new.model_dump_json())
+    return bool(old and old.file and new.file and old.extractors != stored.extractors)
 
 
 def _trained(encoder: "Encoder | None", reading: Reading, space: CodeSpace) -> Trained:

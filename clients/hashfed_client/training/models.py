@@ -1,6 +1,7 @@
 """The owner's encoder and details. Torch loads only when one is really needed."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,13 +46,26 @@ def encoder_for(config: OwnerConfig, base: Path, space: CodeSpace) -> "Encoder":
     )
 
 
+@dataclass
+class _Loaded:
+    encoder: "tuple[str, Encoder] | None" = None
+    details: Details | None = None
+
+
+_kept: dict[Path, _Loaded] = {}
+
+
+def keep_models(folder: OwnerFolder) -> None:
+    """From now on, this process loads the folder's models once for all its clients."""
+    _kept.setdefault(folder.path, _Loaded())
+
+
 class OwnerModels:
     """Loads each once, and again after it has been replaced."""
 
     def __init__(self, folder: OwnerFolder, collection: Collection) -> None:
         self._folder, self._collection = folder, collection
-        self._encoder: tuple[str, Encoder] | None = None
-        self._details: Details | None = None
+        self._loaded = _kept.get(folder.path) or _Loaded()
 
     def trained(self) -> Trained | None:
         """None unless there is an encoder."""
@@ -72,24 +86,24 @@ class OwnerModels:
     def encoder(self) -> "Encoder | None":
         if (trained := self.trained()) is None:
             return None
-        if self._encoder is None or self._encoder[0] != trained.file:
+        if self._loaded.encoder is None or self._loaded.encoder[0] != trained.file:
             from hashfed.learning.encoder import Encoder
 
             check_encoder_file(self._folder, trained)
             file, config = self._folder.state / trained.file, read_config(self._folder)
             recipe = _recipe(config, data_root(self._folder))
-            self._encoder = trained.file, Encoder.load(file, config.device, recipe=recipe)
-        return self._encoder[1]
+            self._loaded.encoder = trained.file, Encoder.load(file, config.device, recipe=recipe)
+        return self._loaded.encoder[1]
 
     def details(self) -> Details | None:
         """None unless `detail` is set, and its codes have been made."""
         record = self._collection.detail_record()
         if record is None or not read_config(self._folder).detail:
             return None
-        if self._details is None or self._details.record.id != record.id:
+        if self._loaded.details is None or self._loaded.details.record.id != record.id:
             stored = self._collection.details()
-            self._details = Details(stored) if stored else None
-        return self._details
+            self._loaded.details = Details(stored) if stored else None
+        return self._loaded.details
 
     def embedder(self, details: Details) -> Embedder:
         model = detail_model(self._folder)
