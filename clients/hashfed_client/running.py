@@ -1,4 +1,4 @@
-"""`owner run`: the Flower node, the connection to the broker and the training job."""
+"""`owner run`: the Flower node, the connection to the broker, the training job and the search process."""
 
 import threading
 import time
@@ -21,6 +21,7 @@ from hashfed_client.identity import KEY_FILE, ShutOutError, read_identity
 from hashfed_client.link.attachment import Attachment
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.link.gateway import UnreachableError, join
+from hashfed_client.relay.supervision import SearchSupervisor
 from hashfed_client.settings import kept_limits, put_in_force
 from hashfed_client.standing import note_refusal
 from hashfed_client.store.collection import Collection
@@ -88,6 +89,7 @@ class _Owner:
         write_progress(folder, None)
         self._node = self._start(lambda: run_node(folder, stop))
         self._start(self._attachment.listen)
+        self._searcher = SearchSupervisor(folder)
         self._start(self._attachment.keep_current)
 
     def run(self) -> None:
@@ -109,6 +111,7 @@ class _Owner:
     def close(self) -> None:
         self._stop.set()
         self._cohort.close()
+        self._searcher.close()
         self._link.close()
         self._node.join(_PARTING_SECONDS)
 
@@ -127,6 +130,7 @@ class _Owner:
         """Wait a moment, and raise in the main thread whatever has ended another."""
         if self._stop.is_set():
             raise _StoppedError
+        self._searcher.reconcile()
         try:
             failure = self._failures.get(timeout=_TICK_SECONDS)
         except Empty:

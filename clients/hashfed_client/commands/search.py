@@ -11,6 +11,7 @@ from hashfed.filters import parse_filters
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import Table, printable
 from hashfed_client.commands.opening import open_folder
+from hashfed_client.relay.sending import relayed
 
 if TYPE_CHECKING:
     from hashfed_client.asking.inputs import QueryInput
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _ASK, _NARROW = "What to search by", "Which items to rank"
 
 
+@relayed
 def search(
     text: Annotated[
         str | None,

@@ -24,6 +24,7 @@ class Child:
         env: Mapping[str, str] = {},
         output: IO[bytes] | None = None,
         errors: IO[bytes] | None = None,
+        descriptors: Sequence[int] = (),
     ) -> None:
         self._process = subprocess.Popen(
             # -P keeps files in the current folder from standing in for installed modules.
@@ -31,6 +32,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=errors or output,
+            pass_fds=descriptors,
             env={**os.environ, **env},
             # Ctrl-C reaches only the parent, which then stops its children in order.
             start_new_session=True,

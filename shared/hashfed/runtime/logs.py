@@ -41,10 +41,14 @@ def logs_json() -> bool:
     return os.environ.get(_FORMAT_VARIABLE) == "json"
 
 
+def set_logs_json(as_json: bool) -> None:
+    os.environ[_FORMAT_VARIABLE] = "json" if as_json else "text"
+
+
 def start_logging(*, as_json: bool = False) -> logging.Logger:
     """The choice goes into the environment, where child processes find it."""
     if as_json:
-        os.environ[_FORMAT_VARIABLE] = "json"
+        set_logs_json(True)
     log.handlers = [_Handler()]
     log.setLevel(logging.INFO)
     log.propagate = False
