@@ -19,6 +19,7 @@ _BENCHMARKS = {
     "search": "Exact search beside faiss and USearch.",
     "content": "Detail codes beside exact float search in faiss.",
     "broker": "The broker under load, through gRPC with TLS.",
+    "owner": "An idle federation, searches from the command line, single adds and retraining.",
     "cohort": "Cohorts beside training alone, FedAvg and pooled rows.",
     "reading": "Reading a large CSV file, beside pandas.",
 }
@@ -33,6 +34,10 @@ def _register(name: str, summary: str) -> None:
         only: Annotated[list[str] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
         quick: Annotated[bool, typer.Option("--quick", help="Small sizes, as a smoke test.")] = False,
         plots: Annotated[Path | None, typer.Option(help="A folder for plots, if a part draws any.")] = None,
+        against: Annotated[
+            Path | None,
+            typer.Option(help="Another release's source folder, for `bench owner` to measure too."),
+        ] = None,
         as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     ) -> None:
         benchmark = import_module(f"hashfed_sim.bench.{name}")
@@ -41,7 +46,9 @@ def _register(name: str, summary: str) -> None:
                 raise HashfedError(
                     f"bench {name} has no part {part!r}. Choose from {', '.join(benchmark.PARTS)}."
                 )
-        typer.echo(render(benchmark.run(BenchOptions(data, quick, tuple(only or ()), plots)), as_json))
+        typer.echo(
+            render(benchmark.run(BenchOptions(data, quick, tuple(only or ()), plots, against)), as_json)
+        )
 
 
 for _name, _summary in _BENCHMARKS.items():

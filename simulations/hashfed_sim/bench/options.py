@@ -15,6 +15,8 @@ class BenchOptions:
     """The parts to run; all of them if empty."""
     plots: Path | None = None
     """The folder for the parts that draw a plot; without it they draw none."""
+    against: Path | None = None
+    """The source folder of another release, for the benchmarks that can measure it too."""
 
     def wants(self, part: str) -> bool:
         return not self.only or part in self.only
