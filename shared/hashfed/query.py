@@ -135,6 +135,15 @@ class Query:
     def __len__(self) -> int:
         return len(self.weights.scale)
 
+    def part(self, numbers: range) -> "Query":
+        """Some consecutive queries of the batch."""
+        if len(numbers) == len(self):
+            return self
+        some, old = slice(numbers.start, numbers.stop), self.weights
+        rounded = {count: rows[some] for count, rows in old.rounded.items()}
+        weights = replace(old, rounded=rounded, scale=old.scale[some], rows=old.rows[some])
+        return replace(self, weights=weights, after=self.after[some], content=self.content[some])
+
     def at_most(self, k: int | None) -> "Query":
         return self if k is None or k >= self.k else replace(self, k=max(k, 1))
 

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,13 @@ def move_durably(source: Path, target: Path) -> None:
     sync_folder(target.parent)
 
 
-def write_atomically(path: PathLike, content: bytes, *, private: bool = False, durable: bool = True) -> None:
+def write_atomically(
+    path: PathLike,
+    content: bytes | Iterator[bytes | memoryview],
+    *,
+    private: bool = False,
+    durable: bool = True,
+) -> None:
     """Replace `path` at one stroke. A private file is never readable by others, even briefly."""
     target = Path(path)
     if target.exists() and not target.is_file():
@@ -54,7 +60,7 @@ def write_atomically(path: PathLike, content: bytes, *, private: bool = False, d
     try:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+            file.writelines(content if isinstance(content, Iterator) else [content])
             file.flush()
             if durable:
                 os.fsync(file.fileno())

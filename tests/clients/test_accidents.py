@@ -265,7 +265,7 @@ def test_after_a_failed_index_build_the_broker_serves_nothing_stale_and_catches_
     if edition:
         collection.start_edition(held=False)
     with (
-        patch.object(Catalog, "build_indexes", side_effect=MemoryError),
+        patch.object(Catalog, "replace" if edition else "apply", side_effect=MemoryError),
         pytest.raises(HashfedError, match="index"),
     ):
         federation.publish("north")

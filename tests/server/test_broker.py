@@ -1,16 +1,20 @@
 """The broker's core, called directly."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
 from direct import direct_federation
 from federating import CLASSES, put_codes
 from hashfed import CodeSpace, HashfedError
-from hashfed.query import ClassWeights, Query
+from hashfed.query import ClassWeights, Cursor, Query
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.queries import held_search, received_held_search, received_request, search_request
 from hashfed_client import Scope
-from hashfed_server.broker.merging import rescored
+from hashfed_server.broker.merging import Rankings
+from hashfed_server.broker.rescoring import HeldAnswers
+from hashfed_server.broker.scheduling import FairScheduler
 from hashfed_server.store.roster import NotAdmittedError
 
 SPACE = CodeSpace.build(CLASSES, 32)
@@ -132,23 +136,88 @@ def test_a_revocation_in_another_process_counts_from_the_next_call(federation):
     assert found(federation) == []
 
 
+def answer(*lists):
+    return pb.Answer(spaces=[SPACE.fingerprint], found=[pb.Items(items=items) for items in lists])
+
+
+def ranked(query, **answers):
+    rankings, held = Rankings(SPACE, query, {}, {}), []
+
+    def steps():
+        held.extend((yield from rankings.rescored(HeldAnswers(SPACE, query, answers))))
+
+    list(steps())
+    hits = [[hit.item.id for hit in rankings.add(number, [], own)] for number, own in enumerate(held)]
+    return hits, dict(rankings.response({}, ()).gaps)
+
+
+def flipped(bits):
+    return np.packbits(np.unpackbits(CAR, axis=1) ^ (np.arange(32) < bits), axis=1)
+
+
 @pytest.mark.parametrize(
     "items",
-    [[item("a"), item("a")], [item("a"), item("b"), item("c")], [item("a", fields={"year": "2"})]],
-    ids=["repeated", "too many", "filtered out"],
+    [
+        [item("a", flipped(1)), item("a", flipped(1))],
+        [item(id, flipped(1)) for id in "abc"],
+        [item("a", flipped(1), fields={"year": "2"})],
+        [pb.Item(modality="text", id="a", code=flipped(1).tobytes())],
+        [item("a", flipped(1), space=1)],
+        [item("a", CAR[:, :2])],
+        [item("a", b"")],
+        [item("", flipped(1))],
+        [item("a", flipped(4))],
+        [item("a")],
+    ],
+    ids=["twice", "many", "field", "modality", "revision", "short", "gone", "no id", "radius", "earlier"],
 )
 def test_a_holders_answer_that_breaks_the_query_is_refused(items):
-    def answer(items):
-        return pb.Answer(spaces=[SPACE.fingerprint], found=[pb.Items(items=items)])
-
     for one in items:
         one.fields.setdefault("year", "1")
-    query = Query(ClassWeights.of(SPACE, CAR), k=2, where={"year": frozenset("1")})
-    assert (
-        rescored(SPACE, query, "north", answer([item("z", fields={"year": "1"})])).matches[0][0].score == 32
-    )
-    with pytest.raises(HashfedError):
-        rescored(SPACE, query, "north", answer(items))
+    filters = {"where": {"year": frozenset("1")}, "modalities": frozenset(["image"]), "radius": 3}
+    query = Query(ClassWeights.of(SPACE, CAR), k=2, after=[Cursor(31, 0)], **filters)
+    sound = answer([item("z", flipped(3), fields={"year": "1"})])
+    assert ranked(query, north=answer(items), south=sound) == ([["z"]], {"north": pb.GAP_MALFORMED})
+
+
+def test_a_holder_that_breaks_a_later_query_crowds_nobody_out_of_an_earlier_one():
+    query = Query(ClassWeights.of(SPACE, CAR.repeat(2, axis=0)), k=1)
+    north, south = answer([item("n")], [item("")]), answer([item("s", flipped(5))], [item("t", flipped(5))])
+    assert ranked(query, north=north, south=south) == ([["s"], ["t"]], {"north": pb.GAP_MALFORMED})
+
+
+def test_a_batch_in_many_steps_gives_the_hits_of_single_searches(federation):
+    for name, config in {"south": {"codes": "hold"}, "east": {"policy": {"max_k": 150}}}.items():
+        put_codes(federation.admit(name, **config), SPACE, 300)
+        federation.publish(name)
+    federation.attach("south")
+    rows = SPACE.weights(np.random.default_rng(0).dirichlet(np.ones(4), 9))
+    query, stub = Query(ClassWeights.of(SPACE, rows), k=400), federation.stub("asker")
+    singly = [stub.Search(search_request(query.part(range(n, n + 1)))).rankings[0] for n in range(9)]
+    assert list(stub.Search(search_request(query)).rankings) == singly
+    assert {hit.owner for hit in singly[0].hits} == {"south", "east"}
+
+
+def test_a_change_of_policy_counts_from_the_next_search(federation):
+    put_codes(federation.folders["north"], SPACE, 9)
+    for policy, hits in (({}, 9), ({"max_k": 2}, 2), ({"deny": ["asker"]}, 0), ({"deny": []}, 2)):
+        federation.configure("north", policy=policy)
+        assert len(found(federation)) == hits
+
+
+def test_askers_take_turns_however_many_batches_each_has_sent():
+    scheduler, taken = FairScheduler(threads=1), []
+
+    def steps(name, count):
+        for _ in range(count):
+            yield taken.append(name)
+
+    async def all_at_once():
+        batches = [scheduler.run("busy", steps("busy", 20)) for _ in range(8)]
+        await asyncio.gather(*batches, scheduler.run("other", steps("other", 3)))
+
+    asyncio.run(all_at_once())
+    assert len(taken) == 163 and taken[:12].count("other") == 3
 
 
 def test_a_holder_gets_the_very_integers_that_the_broker_scores_with():

@@ -102,8 +102,7 @@ class Attachment:
             return
         publish(self._folder, self._collection, self._link)
         if config.codes == "hold" and (catalog := self._holder.catalog()):
-            catalog.build_indexes()
-            outbox.put((pb.Answer(counts=catalog.counts()), "item counts", "coordinator"))
+            outbox.put((pb.Answer(counts=catalog.counts(self._holder.name)), "item counts", "coordinator"))
         self._published = state
 
     def _answer_questions(self) -> None:

@@ -22,7 +22,7 @@ class Holder:
     def __init__(self, folder: OwnerFolder, collection: Collection, name: str) -> None:
         self._collection = collection
         self._folder = folder
-        self._name = name
+        self.name = name
         self._enforcer = PolicyEnforcer(name)
         self._lock = threading.Lock()
         self._catalog: Catalog | None = None
@@ -44,9 +44,9 @@ class Holder:
                     # Read after the page, so that it has the revision of every code in the page.
                     space = read_space(self._folder)
                     if not (self._catalog and after):
-                        self._catalog = Catalog(self._name, space, received_quantizers(page.quantizers))
+                        self._catalog = Catalog(space, {self.name: received_quantizers(page.quantizers)})
                     self._catalog.set_space(space)
-                    self._catalog.apply(page.changes)
+                    self._catalog.apply(self.name, page.changes)
                     self._edition, self._last = page.edition, page.last
 
     def answer(self, question: pb.Question) -> pb.Answer:
@@ -72,12 +72,13 @@ class Holder:
         if refusal := self._enforcer.refusal(policy, question.asker, len(query)):
             return pb.Answer(refusal=refusal)
         answer = pb.Answer(spaces=catalog.space.revisions, max_k=max_k)
-        for top in catalog.search(query.at_most(max_k)):
-            items = [match.item for match in top.matches()]
+        view = catalog.view()
+        for matches in view.search(query.at_most(max_k)):
+            items = [match.item for match in matches]
             answer.found.add(items=item_messages(catalog.space, items))
             for modality in {item.modality for item in items if item.detail} - set(answer.quantizers):
-                answer.quantizers[modality] = catalog.quantizers[modality].to_bytes()
+                answer.quantizers[modality] = catalog.quantizers[self.name][modality].to_bytes()
         if query.content:
-            answer.counts.update(catalog.counts())
-            answer.lacks_details = catalog.lacks_details(query)
+            answer.counts.update(catalog.counts(self.name))
+            answer.lacks_details = bool(view.lacking_details(query))
         return answer

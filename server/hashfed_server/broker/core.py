@@ -2,35 +2,28 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
 from hashfed.errors import DamageError, HashfedError, did_you_mean
-from hashfed.query import DEFAULT_DEADLINE_SECONDS, Query
+from hashfed.query import DEFAULT_DEADLINE_SECONDS
 from hashfed.runtime.logs import Once
 from hashfed.space.revisions import with_fingerprint
 from hashfed.trust import certificates
 from hashfed.trust.policy import PolicyEnforcer
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import MAX_PREVIEW_BYTES, check_item
-from hashfed.wire.queries import held_search, received_request
-from hashfed_server.broker.given import GivenHits
-from hashfed_server.broker.merging import Gaps, OwnerMatches, rescored, response, searched
+from hashfed.wire.queries import received_request
 from hashfed_server.broker.metrics import BrokerMetrics, OwnerPresence
 from hashfed_server.broker.published import Published
+from hashfed_server.broker.searching import Searcher
 from hashfed_server.broker.streams import Stream
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.recovery import recover_if_proven
 from hashfed_server.store.roster import NotAdmittedError, Owner, RosterView, admitted
 
-T = TypeVar("T")
-
 _TICK_SECONDS = 0.2
 _TICKS_A_REPORT = 5
 _MERGE_SECONDS = 3600.0
-# A search of up to this many hits takes less time than handing it to a thread is worth.
-_QUICK_HITS = 200
-_REFUSALS = {pb.GAP_FORBIDDEN: "its policy", pb.GAP_RATE_LIMITED: "its rate limit"}
 
 
 class Broker:
@@ -40,7 +33,7 @@ class Broker:
         self._folder = folder
         self._roster = RosterView(folder.roster)
         self._published = Published(folder.codes, self._roster.space, folder.settings.quota)
-        self._given = GivenHits()
+        self._searcher = Searcher(self._published, self._enforcer, self._ask, self.audit)
         self._ahead: set[str] = set()
         self._streams: dict[str, Stream] = {}
         self._enforcers: dict[str, PolicyEnforcer] = {}
@@ -50,60 +43,12 @@ class Broker:
         return admitted(self._roster.by_key.get(public_key))
 
     async def search(self, caller: Owner, message: pb.SearchRequest) -> pb.SearchResponse:
-        started, space = time.perf_counter(), self._roster.space
-        query = received_request(space, message)
-        queries, each = len(query), query.at_most(query.max_per_owner)
-        gaps: Gaps = {}
-        asked, local = {}, {}
-        for owner in self._targets(caller.name, query):
-            terms, catalog = self._published.terms.get(owner), self._published.catalogs.get(owner)
-            comparable = bool(terms and query.content and terms.detail_model == query.content[0].model)
-            if terms and terms.hold and query.match == "content" and not comparable:
-                gaps[owner] = pb.GAP_NO_DETAIL
-            elif terms and terms.hold:
-                search = held_search(each if comparable else each.by_class_alone())
-                question = pb.Question(asker=caller.name, search=search)
-                asked[owner] = asyncio.create_task(self._ask(owner, question, query.deadline))
-            elif terms is None or catalog is None:
-                gaps[owner] = pb.GAP_NOT_READY
-            elif refusal := self._enforcer(owner).refusal(terms.policy, caller.name, queries):
-                gaps[owner] = refusal
-            else:
-                local[owner] = catalog, self._enforcer(owner).max_k(terms.policy, caller.name)
-
-        async def work(job: Callable[[], T]) -> T:
-            quick = queries * query.k <= _QUICK_HITS and not query.content
-            return job() if quick else await asyncio.to_thread(job)
-
-        def search_published() -> dict[str, OwnerMatches]:
-            return {owner: searched(catalog, each, max_k) for owner, (catalog, max_k) in local.items()}
-
-        found = await work(search_published)
-        answers = {owner: await task for owner, task in asked.items()}
-
-        def finish() -> pb.SearchResponse:
-            for owner, answer in answers.items():
-                if answer.refusal:
-                    gaps[owner] = answer.refusal if answer.refusal in pb.Gap.values() else pb.GAP_MALFORMED
-                    continue
-                try:
-                    found[owner] = rescored(space, each, owner, answer)
-                except HashfedError:
-                    gaps[owner] = pb.GAP_MALFORMED
-                    self.audit.note("refusal", owner, "a malformed answer was dropped")
-            return response(space, query, found, gaps)
-
-        merged = await work(finish)
-        if sharing := {owner for owner in found if self._published.terms.get(owner, pb.Terms()).previews}:
-            self._given.note(caller.name, merged, sharing)
-        self.audit.note("search", caller.name, " ".join(sorted({*local, *asked})), queries)
-        for owner, gap in gaps.items():
-            if gap in _REFUSALS:
-                self.audit.note(
-                    "refusal", caller.name, f"{owner} refused a search under {_REFUSALS[gap]}", queries
-                )
-        self.metrics.searched(queries, time.perf_counter() - started, partial=bool(gaps))
-        return merged
+        started, query = time.perf_counter(), received_request(self._roster.space, message)
+        for owner in query.owners:
+            self._check_member(owner)
+        response = await self._searcher.search(caller.name, query, self._roster.members)
+        self.metrics.searched(len(query), time.perf_counter() - started, partial=bool(response.gaps))
+        return response
 
     async def sync(self, caller: Owner, request: pb.SyncRequest) -> pb.SyncResponse:
         was_holding = self._published.terms.get(caller.name, pb.Terms()).hold
@@ -174,7 +119,9 @@ class Broker:
         if not (terms and terms.previews):
             return pb.PreviewResponse()
         if not (
-            terms.previews_of_any_id or caller.name == request.owner or self._given.has(caller.name, request)
+            terms.previews_of_any_id
+            or caller.name == request.owner
+            or self._searcher.given.has(caller.name, request)
         ):
             self.audit.note(
                 "refusal", caller.name, f"a preview of {request.owner} that was not among its hits"
@@ -257,16 +204,8 @@ class Broker:
 
     def _presence(self, owner: str) -> OwnerPresence:
         terms, stream = self._published.terms.get(owner, pb.Terms()), self._streams.get(owner)
-        catalog = self._published.catalogs.get(owner)
-        counts = (stream.counts if stream else {}) if terms.hold else (catalog.counts() if catalog else {})
-        return OwnerPresence(counts=counts, online=stream is not None, ahead=owner in self._ahead)
-
-    def _targets(self, asker: str, query: Query) -> list[str]:
-        for owner in query.owners:
-            self._check_member(owner)
-        return list(query.owners) or [
-            name for name in self._roster.members if name != asker or query.include_own
-        ]
+        counts = (stream.counts if stream else {}) if terms.hold else self._published.catalog.counts(owner)
+        return OwnerPresence(counts=dict(counts), online=stream is not None, ahead=owner in self._ahead)
 
     def _check_member(self, owner: str) -> None:
         if owner not in self._roster.members:

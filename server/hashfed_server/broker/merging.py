@@ -1,76 +1,83 @@
-"""From each owner's best matches to the asker's rankings."""
+"""From the publishers' and the holders' best matches to the asker's rankings."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
-from hashfed.errors import HashfedError
 from hashfed.items import Item, stacked
 from hashfed.query import Query
-from hashfed.search.catalog import Catalog
-from hashfed.search.matches import Match, merge, rescore
+from hashfed.search.matches import Match, merge
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import suggested_classes
 from hashfed.wire import broker_pb2 as pb
-from hashfed.wire.items import received_items, received_quantizers
 from hashfed.wire.queries import cursor_message
+from hashfed_server.broker.rescoring import HeldAnswers
 
 Gaps = dict[str, "pb.Gap.ValueType"]
+ByOwner = Mapping[str, list[Match]]
 
 _MOST_REMEMBERED = 100_000
+_RESCORED_A_STEP = 2000
 
 
-class OwnerMatches(NamedTuple):
-    """One owner's best matches for each query."""
+class Rankings:
+    """The answer to one search, built query by query."""
 
-    matches: list[list[Match]]
-    max_k: int | None
-    """The most that its policy gives one query."""
-    counts: Mapping[str, int]
-    """Its items by modality; only for content queries."""
-    lacks_details: bool
+    def __init__(
+        self,
+        space: CodeSpace,
+        query: Query,
+        max_k: Mapping[str, int],
+        counts: Mapping[str, Mapping[str, int]],
+    ) -> None:
+        """`max_k` is from the publishers' policies, and `counts` has their items by modality."""
+        self.malformed: set[str] = set()
+        self._space, self._query, self._max_k, self._counts = space, query, max_k, counts
+        self._limits: dict[str, int] = {}
+        self._answers: Mapping[str, pb.Answer] = {}
+        self._message = pb.SearchResponse(by_content=bool(query.content))
 
+    def limits_of(self, publishers: frozenset[str]) -> Mapping[str, int]:
+        """The most hits over all pages, for each of these that has such a limit."""
+        for owner in publishers if self._query.max_per_owner else publishers.intersection(self._max_k):
+            self._limit(owner, self._max_k.get(owner))
+        return dict(self._limits)
 
-def searched(catalog: Catalog, query: Query, max_k: int | None) -> OwnerMatches:
-    matches = [top.matches() for top in catalog.search(query.at_most(max_k))]
-    return OwnerMatches(
-        matches, max_k, catalog.counts() if query.content else {}, catalog.lacks_details(query)
-    )
+    def _limit(self, owner: str, max_k: int | None) -> None:
+        if limits := [limit for limit in (max_k, self._query.max_per_owner) if limit is not None]:
+            self._limits[owner] = min(limits)
 
+    def rescored(self, held: HeldAnswers) -> Generator[None, None, list[ByOwner]]:
+        """Returns the holders' matches for each query, and yields where other searches may have a turn."""
+        for owner, answer in held.sound.items():
+            self._limit(owner, answer.max_k if answer.HasField("max_k") else None)
+        found: list[ByOwner] = []
+        work = 0
+        while held.sound and len(found) < len(self._query):
+            if (work := work + (sound := len(held.sound)) * self._query.k) > _RESCORED_A_STEP and found:
+                work = 0
+                yield
+            found.append(held.matches(len(found), self._limits))
+            if len(held.sound) < sound:
+                found.clear()
+        self._answers, self.malformed = held.sound, held.owners - held.sound.keys()
+        for owner in self.malformed:
+            self._limits.pop(owner, None)
+        return found or [{}] * len(self._query)
 
-def rescored(space: CodeSpace, query: Query, owner: str, answer: pb.Answer) -> OwnerMatches:
-    """A holder's answer, scored again here from its codes. Raises where it breaks the query."""
-    if len(answer.found) != len(query):
-        raise HashfedError("It answered another number of queries.")
-    matches, quantizers = [], received_quantizers(answer.quantizers)
-    for number, found in enumerate(answer.found):
-        if not len({(item.modality, item.id) for item in found.items}) == len(found.items) <= query.k:
-            raise HashfedError("It repeated an item, or gave too many.")
-        items = received_items(space, answer.spaces, found.items, quantizers)
-        scored = rescore(query, number, owner, items, quantizers)
-        if len(scored) != len(items):
-            raise HashfedError("It gave an item that the query rules out.")
-        matches.append(scored)
-    max_k = answer.max_k if answer.HasField("max_k") else None
-    return OwnerMatches(matches, max_k, dict(answer.counts), answer.lacks_details)
-
-
-def response(space: CodeSpace, query: Query, found: dict[str, OwnerMatches], gaps: Gaps) -> pb.SearchResponse:
-    partial = {owner: pb.GAP_NO_DETAIL for owner, own in found.items() if own.lacks_details}
-    message = pb.SearchResponse(gaps=partial | gaps, by_content=bool(query.content))
-    k, per_owner = query.k, query.max_per_owner
-    limits = {
-        owner: min(limit for limit in (own.max_k, per_owner) if limit is not None)
-        for owner, own in found.items()
-        if own.max_k is not None or per_owner
-    }
-    for number, scale in enumerate(query.weights.scale.tolist()):
+    def add(self, number: int, published: list[Match], held: ByOwner) -> list[Match]:
+        """Add the next query's ranking, and return its hits. `published` are within their owners' limits."""
+        query, scale = self._query, float(self._query.weights.scale[number])
         given = dict(cursor.given) if (cursor := query.cursor(number)) else {}
-        room = {owner: max(0, limit - given.get(owner, 0)) for owner, limit in limits.items()}
-        best = merge((own.matches[number][: room.get(owner)] for owner, own in found.items()), k)
-        ranking = message.rankings.add()
+        room = {owner: max(0, limit - given.get(owner, 0)) for owner, limit in self._limits.items()}
+        best = published
+        if held:
+            best = merge([published, *(own[: room.get(owner)] for owner, own in held.items())], query.k)
+        ranking = self._message.rankings.add()
         add_hit = ranking.hits.add
-        for match, classes in zip(best, _suggestions(space, [match.item for match in best]), strict=True):
+        for match, classes in zip(
+            best, _suggestions(self._space, [match.item for match in best]), strict=True
+        ):
             item = match.item
             hit = add_hit(
                 owner=match.owner,
@@ -82,18 +89,28 @@ def response(space: CodeSpace, query: Query, found: dict[str, OwnerMatches], gap
                 fields=item.fields or None,
             )
             if query.content:
-                items = found[match.owner].counts.get(item.modality, 0)
-                verdict = match.verdict(query.content[number], scale, items, len(space.classes))
+                answer = self._answers.get(match.owner)
+                items = (answer.counts if answer else self._counts[match.owner]).get(item.modality, 0)
+                verdict = match.verdict(query.content[number], scale, items, len(self._space.classes))
                 hit.score, hit.matched, hit.weak = verdict
-        owners = [match.owner for match in best]
+        taken = Counter(match.owner for match in best) if room else Counter()
         for owner, left in room.items():
-            if taken := owners.count(owner):
-                given[owner] = given.get(owner, 0) + taken
-            if taken == left < k and limits[owner] != per_owner:
-                message.gaps[owner] = pb.GAP_CAPPED
-        if len(best) == k:
+            if taken[owner]:
+                given[owner] = given.get(owner, 0) + taken[owner]
+            if taken[owner] == left < query.k and self._limits[owner] != query.max_per_owner:
+                self._message.gaps[owner] = pb.GAP_CAPPED
+        if len(best) == query.k:
             ranking.next.CopyFrom(cursor_message(best[-1].cursor._replace(given=given)))
-    return message
+        return best
+
+    def response(self, gaps: Gaps, lacking_details: Iterable[str]) -> pb.SearchResponse:
+        partial = [*lacking_details, *(owner for owner, own in self._answers.items() if own.lacks_details)]
+        named = (
+            dict.fromkeys(partial, pb.GAP_NO_DETAIL) | gaps | dict.fromkeys(self.malformed, pb.GAP_MALFORMED)
+        )
+        for owner, gap in named.items():
+            self._message.gaps.setdefault(owner, gap)
+        return self._message
 
 
 @lru_cache(maxsize=8)

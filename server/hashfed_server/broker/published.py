@@ -2,8 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 
 from hashfed.detail.quantizer import Quantizer
 from hashfed.errors import HashfedError, StorageError
@@ -26,14 +27,26 @@ class Published:
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._unloaded: set[str] = set()
         store.erase()
-        self.terms = store.terms()
-        self.catalogs = {owner: self._load(owner) for owner in store.live_owners()}
+        self.terms: Mapping[str, pb.Terms] = MappingProxyType(store.terms())
+        """It is replaced at each change, which is how searches notice one."""
+        self._changing_terms = threading.Lock()
+        self.catalog = Catalog(space)
+        for owner in store.live_owners():
+            self.catalog.load(owner, received_quantizers(store.quantizers(owner)), store.live_items(owner))
+        self.catalog.view()
 
     def set_space(self, space: CodeSpace) -> None:
         if space is not self._space:
             self._space = space
-            for catalog in list(self.catalogs.values()):
-                catalog.set_space(space)
+            self.catalog.set_space(space)
+
+    def _set_terms(self, owner: str, terms: pb.Terms | None) -> None:
+        with self._changing_terms:
+            if self.terms.get(owner) != terms:
+                others = {name: known for name, known in self.terms.items() if name != owner}
+                # A copy, since a part of a message keeps the whole of it in memory.
+                own = {} if terms is None else {owner: pb.Terms.FromString(terms.SerializeToString())}
+                self.terms = MappingProxyType(others | own)
 
     def upload(self, caller: Owner, request: pb.SyncRequest) -> UploadResult | str:
         """The change is durable, and shows in the next search. A string is another copy's stamp."""
@@ -45,16 +58,17 @@ class Published:
             upload = self._store.upload(owner, request, changes, caller.public_key, self._quota)
             if isinstance(upload, str):
                 return upload
-            self.terms[owner], changes = request.terms, list(upload.changes or ())
+            self._set_terms(owner, request.terms)
+            changes = list(upload.changes or ())
             with self._in_step(owner):
                 if request.terms.hold:
-                    self.catalogs.pop(owner, None)
+                    self.catalog.drop(owner)
                 elif (
                     upload.swapped or (upload.applied and upload.live and offered) or owner in self._unloaded
                 ):
                     self._reload(owner)
-                elif owner in self.catalogs:
-                    self.catalogs[owner].apply(changes, in_use=True)
+                elif owner in self.catalog:
+                    self.catalog.apply(owner, changes)
         self._store.erase()
         if upload.swapped or not all(item.code for item in changes):
             self._store.empty_log()
@@ -63,7 +77,7 @@ class Published:
     def suspend(self, owner: str) -> None:
         """Its changes cannot be taken, so its codes may be out of date. It sends them again when they can."""
         with self._locks[owner]:
-            self.catalogs.pop(owner, None)
+            self.catalog.drop(owner)
             self._unloaded.discard(owner)
             self._store.drop_codes(owner)
         self._store.erase()
@@ -80,30 +94,23 @@ class Published:
             yield
             self._unloaded.discard(owner)
         except Exception as error:
-            self.catalogs.pop(owner, None)
             self._unloaded.add(owner)
+            self.catalog.drop(owner)
             raise StorageError(
                 f"The index of {owner} could not be built ({error!r}). It is tried again."
             ) from error
 
     def _reload(self, owner: str) -> None:
         if owner in self._store.live_owners():
-            self.catalogs[owner] = self._load(owner)
-            self.catalogs[owner].set_space(self._space)
+            quantizers = received_quantizers(self._store.quantizers(owner))
+            self.catalog.replace(owner, quantizers, self._store.live_items(owner))
 
     def forget(self, owner: str) -> None:
         with self._locks[owner]:
-            self.terms.pop(owner, None)
-            self.catalogs.pop(owner, None)
+            self._set_terms(owner, None)
+            self.catalog.drop(owner)
             self._store.forget(owner)
         self._store.erase()
-
-    def _load(self, owner: str) -> Catalog:
-        catalog = Catalog(owner, self._space, received_quantizers(self._store.quantizers(owner)))
-        for batch in self._store.live_items(owner):
-            catalog.apply(batch)
-        catalog.build_indexes()
-        return catalog
 
     def _checked(self, owner: str, request: pb.SyncRequest, quantizers: dict[str, Quantizer]) -> list[Item]:
         check_name(request.edition, "an edition")
@@ -115,7 +122,6 @@ class Published:
             raise HashfedError("An upload's `last` must pass `after` by at least its number of changes.")
         items = received_items(self._space, request.spaces, request.changes, quantizers)
         latest = {item.key: item for item in items}
-        present = self.catalogs[owner].counts() if owner in self.catalogs else {}
-        if len({modality for modality, _ in latest} | set(present)) > MAX_MODALITIES:
+        if len({modality for modality, _ in latest} | set(self.catalog.counts(owner))) > MAX_MODALITIES:
             raise HashfedError(f"An owner may have at most {MAX_MODALITIES} modalities.")
         return list(latest.values())

@@ -101,7 +101,7 @@ async def serve(folder: CoordinatorFolder) -> None:
     broker = Broker(folder)
     # What has loaded stays for good, so the collector need not look through it again.
     gc.freeze()
-    # A search gives up the interpreter at each call into faiss, and would then wait 5 ms behind an upload.
+    # A search gives up the interpreter to call the kernel, and would then wait 5 ms behind an upload.
     sys.setswitchinterval(0.0005)
     server = grpc.aio.server(options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
     servicer: Any = _Servicer(broker)

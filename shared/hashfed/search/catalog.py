@@ -1,56 +1,146 @@
-"""One owner's items, of every modality and revision, and exact search among them."""
+"""The items of any number of owners, of every modality and revision, in one index."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
+from threading import Lock
 
 import numpy as np
 
 from hashfed.detail.quantizer import Quantizer
 from hashfed.errors import HashfedError
 from hashfed.items import Id, Item, ItemBatch
-from hashfed.query import ClassWeights, Query
-from hashfed.search.matches import Candidates, TopItems
-from hashfed.search.modality import ModalityIndex
-from hashfed.search.scan import planes
-from hashfed.search.scan.ranks import rows_of, scores_of
-from hashfed.search.segment import Segment, SegmentSearch
+from hashfed.search.fields import Fields
+from hashfed.search.segment import ItemKeys, LooseItems, Segment, SegmentGroup, Source
+from hashfed.search.tree import axes_of, words_of
+from hashfed.search.view import CatalogView
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import with_classes
 from hashfed.space.scoring import checked_codes
 
-# Preparing a query takes kilobytes, so a large batch is prepared in parts.
-_PREPARED = 256
+Quantizers = Mapping[str, Quantizer]
 
-
-@lru_cache(maxsize=8)
-def _prepared(weights: ClassWeights, classes: int, part: int) -> list[planes.Query]:
-    """Some queries, ready to scan one revision's codes. The work serves every catalog that is asked."""
-    return planes.prepare(weights.rounded[classes][part * _PREPARED :][:_PREPARED], weights.hamming)
+# A segment is made again once the smaller ones, or its own removed items, reach this fraction of it.
+# Every segment slows each search a little, and a smaller fraction means making them more often.
+_MERGE_FRACTION = 1 / 6
+_ALWAYS_MERGED = 512
+_MOST_WAITING = 1024
 
 
 class Catalog:
-    """The one way into search: for an `Index`, for a holder, and for each publisher at the broker.
+    """The one way into search: for an `Index`, for a holder, and for all the publishers at the broker.
 
-    It is thread-safe. A search sees each change whole or not at all, and runs while the next is made.
+    It is thread-safe. A search takes a `view`, which has each change whole or not at all. Segments are
+    built and merged outside the lock, so one owner's large change holds up no other's small one.
     """
 
-    def __init__(self, owner: str, space: CodeSpace, quantizers: Mapping[str, Quantizer] = {}) -> None:
-        """`quantizers` are those of the detail codes, by modality. One may be added before its first code."""
-        self.owner = owner
-        self.quantizers = quantizers
+    def __init__(
+        self,
+        space: CodeSpace,
+        quantizers: Mapping[str, Quantizers] | None = None,
+        view: CatalogView | None = None,
+    ) -> None:
+        """An owner's `quantizers` may gain a modality before its first code. `view` is a snapshot's."""
         self.space = space
-        self._modalities: dict[str, ModalityIndex] = {}
+        self.quantizers: Mapping[str, Quantizers] = dict(quantizers or {})
+        """For each owner that is here, those of its detail codes. It is replaced, and never changed."""
+        self._view = view or CatalogView((), ())
+        self._sources = list(self._view.sources)
+        self._numbers = {source: number for number, source in enumerate(self._sources)}
+        self._lock = Lock()
+        self._waiting: list[LooseItems] = []
+        self._searched = False
+        self._merging: set[int] = set()
 
     def set_space(self, space: CodeSpace) -> None:
         """Move on to a later revision. The items stay."""
         if self.space.fingerprint not in space.revisions:
             raise HashfedError(f"{space!r} is not a revision of {self.space!r}. Code the items again in it.")
         self.space = space
-        for index in self._modalities.copy().values():
-            index.space = space
 
-    def put(self, batch: ItemBatch) -> None:
-        """Add items, or replace those with the same ids."""
+    def view(self) -> CatalogView:
+        """Every item so far, ready to be searched."""
+        self._searched = True
+        if self._waiting:
+            self._change()
+        return self._view
+
+    def __contains__(self, owner: object) -> bool:
+        return owner in self.quantizers
+
+    def counts(self, owner: str) -> Mapping[str, int]:
+        """Its items by modality."""
+        if self._waiting:
+            self._change()
+        return self._view.counts.get(owner, {})
+
+    def has(self, owner: str, modality: str, id: Id) -> bool:
+        keys = self._keys(Source(owner, modality), [id])
+        return any(len(segment.find(keys)) for segment in self.view().segments)
+
+    def put(self, owner: str, batch: ItemBatch) -> None:
+        """Add items, or replace those with the same ids.
+
+        While nobody searches, as during a load, batches only queue up, and the next `view` indexes them all
+        at once. Between searches the writer does that work itself, so that they never wait for it.
+        """
+        items = self._loose(owner, batch, self._quantizers_of(owner))
+        with self._lock:
+            searched, self._searched = self._searched, False
+            if len(batch.ids) and not searched:
+                self._waiting.append(items)
+        if searched or len(self._waiting) >= _MOST_WAITING:
+            self._change(self._segments_of([items] if searched else []))
+
+    def load(self, owner: str, quantizers: Quantizers, pages: Iterable[Iterable[Item]]) -> None:
+        """Queue the items of an owner that is not here yet. Many owners load faster so than by `replace`."""
+        parts = self._parts(owner, quantizers, pages)
+        with self._lock:
+            self._waiting = sorted([*self._waiting, *parts], key=lambda part: part.group)
+        self._set_owner(owner, quantizers)
+
+    def replace(self, owner: str, quantizers: Quantizers, pages: Iterable[Iterable[Item]]) -> None:
+        """Swap all of an owner's items for these, at one stroke."""
+        new = self._segments_of(self._parts(owner, quantizers, pages))
+        self._change(new, lambda segment: self._without_owner(segment, owner))
+        self._set_owner(owner, quantizers)
+
+    def drop(self, owner: str) -> None:
+        if owner in self or self.counts(owner):
+            self._set_owner(owner, None)
+            self._change((), lambda segment: self._without_owner(segment, owner))
+
+    def apply(self, owner: str, changes: Iterable[Item]) -> None:
+        """`changes` name each item at most once. Those without a code are removals."""
+        batches, quantizers = list(ItemBatch.grouped(changes)), self._quantizers_of(owner)
+        parts = [self._loose(owner, batch, quantizers) for batch in batches if batch.codes.size]
+        gone = [self._keys(Source(owner, b.modality), b.ids) for b in batches if not b.codes.size]
+        if batches:
+            self._change(self._segments_of(parts), lambda segment: _without(segment, gone))
+
+    def remove(self, owner: str, modality: str, ids: Sequence[Id]) -> int:
+        """Remove these items, and say how many of them were here."""
+        keys = self._keys(Source(owner, modality), ids)
+        return self._change((), lambda segment: _without(segment, [keys]))
+
+    def _quantizers_of(self, owner: str) -> Quantizers:
+        if owner not in self:
+            self._set_owner(owner, {})
+        return self.quantizers[owner]
+
+    def _set_owner(self, owner: str, quantizers: Quantizers | None) -> None:
+        with self._lock:
+            others = {name: own for name, own in self.quantizers.items() if name != owner}
+            self.quantizers = others if quantizers is None else others | {owner: quantizers}
+
+    def _keys(self, source: Source, ids: Sequence[Id]) -> ItemKeys:
+        if source not in self._numbers:
+            with self._lock:
+                if source not in self._numbers:
+                    self._sources.append(source)
+                    self._numbers[source] = len(self._sources) - 1
+        return ItemKeys.of(source, self._numbers[source], ids)
+
+    def _loose(self, owner: str, batch: ItemBatch, quantizers: Quantizers) -> LooseItems:
         checked_codes(batch.codes, self.space.bits)
         with_classes(self.space, batch.classes)
         for name, column in (("codes", batch.codes), ("sets of fields", batch.fields)):
@@ -58,91 +148,95 @@ class Catalog:
                 raise HashfedError(
                     f"There are {len(batch.ids):,} ids but {len(column):,} {name}. Give one for each id."
                 )
-        if len(batch.ids):
-            empty = ModalityIndex(self.owner, batch.modality, self.space, self.quantizers)
-            self._modalities.setdefault(batch.modality, empty).put(batch)
+        source = Source(owner, batch.modality)
+        keys, fields = self._keys(source, batch.ids), Fields.of(batch.fields) if batch.fields else None
+        quantizer = None if batch.details is None else quantizers[batch.modality]
+        group = SegmentGroup(batch.classes, self._numbers[source] if quantizer else -1)
+        return LooseItems(group, keys, words_of(batch.codes), fields, batch.details, quantizer)
 
-    def remove(self, modality: str, ids: Sequence[Id]) -> int:
-        """Remove these items, and say how many of them were here."""
-        return self._modalities[modality].remove(ids) if modality in self._modalities else 0
+    def _parts(self, owner: str, quantizers: Quantizers, pages: Iterable[Iterable[Item]]) -> list[LooseItems]:
+        """The pages name each item once, so their order does not matter."""
+        batches = (batch for page in pages for batch in ItemBatch.grouped(page))
+        return sorted((self._loose(owner, batch, quantizers) for batch in batches), key=lambda p: p.group)
 
-    def apply(self, changes: Iterable[Item], *, in_use: bool = False) -> None:
-        """`changes` name each item at most once. A catalog that is `in_use` is kept ready for searches."""
-        for batch in ItemBatch.grouped(changes):
-            if batch.codes.size:
-                self.put(batch)
-            else:
-                self.remove(batch.modality, batch.ids)
-            if in_use:
-                self.build_indexes()
+    def _segments_of(self, parts: Sequence[LooseItems]) -> list[Segment]:
+        runs = groupby((part for part in parts if len(part.codes)), key=lambda part: part.group)
+        return [Segment.of(axes_of(self.space, group.classes), list(run))[0] for group, run in runs]
 
-    def build_indexes(self) -> None:
-        """Do now the slow work that the first search after a load would do."""
-        for index in self._modalities.copy().values():
-            index.indexed_segments()
+    def _without_owner(self, segment: Segment, owner: str) -> Segment:
+        own = [number for number, source in enumerate(self._sources) if source.owner == owner]
+        return segment.without(segment.rows_from(own))
 
-    def has(self, modality: str, id: Id) -> bool:
-        return id in self._modalities.get(modality, ())
+    def _change(self, new: Sequence[Segment] = (), cut: Callable[[Segment], Segment] | None = None) -> int:
+        """Take in the queue, cut items out, and add new ones, which replace those of the same keys.
 
-    def counts(self) -> dict[str, int]:
-        return {name: size for name, index in self._modalities.copy().items() if (size := len(index))}
+        Returns how many were cut.
+        """
+        with self._lock:
+            before = _with(self._view.segments, self._segments_of(self._waiting))
+            after = list(map(cut, before)) if cut else before
+            self._swap(_with(after, new))
+            # Only now, or a search would find the queue empty and take the old view.
+            self._waiting = []
+        while self._merge():
+            pass
+        return sum(old.size - rest.size for old, rest in zip(before, after, strict=True))
 
-    def batches(self) -> Iterator[ItemBatch]:
-        for index in self._modalities.copy().values():
-            for segment in index.segments():
-                items = segment.items
-                yield items.batch(segment.alive.nonzero()[0], with_details=items.details is not None)
+    def _swap(self, segments: Iterable[Segment]) -> None:
+        ordered = sorted((s for s in segments if s.size), key=lambda s: (s.group, -s.size))
+        self._view = CatalogView(tuple(ordered), tuple(self._sources))
 
-    def detail_sample(self, modality: str, most: int) -> list[Item]:
-        """Some of the items that have detail codes. Their ids alone decide which."""
-        parts = []
-        for segment in self._modalities[modality].segments() if modality in self._modalities else ():
-            if segment.items.details is not None:
-                rows = segment.alive.nonzero()[0][:most]
-                equal = np.zeros(len(rows), np.int64)
-                parts.append(Candidates(segment.items, rows, equal, equal))
-        return [match.item for match in TopItems(self.owner, parts, most).matches()]
+    def _merge(self) -> bool:
+        """Make one segment of the first that is due and the smaller ones of its group."""
+        with self._lock:
+            due = _due([s for s in self._view.segments if id(s.tree) not in self._merging])
+            self._merging |= (trees := {id(segment.tree) for segment in due})
+        try:
+            if not due:
+                return False
+            alive = np.concatenate([segment.live_mask() for segment in due])
+            merged, origins = Segment.of(due[0].tree.axes, [segment.loose() for segment in due], alive)
+            with self._lock:
+                now = {id(segment.tree): segment for segment in self._view.segments}
+                # Other writers may have removed items meanwhile.
+                masks = [
+                    now.pop(id(s.tree)).live_mask() if id(s.tree) in now else np.zeros(s.rows, bool)
+                    for s in due
+                ]
+                self._swap([*now.values(), merged.without(np.flatnonzero(~np.concatenate(masks)[origins]))])
+            return True
+        finally:
+            with self._lock:
+                self._merging -= trees
 
-    def lacks_details(self, query: Query) -> bool:
-        """Whether `match: content` leaves some of these items out."""
-        return query.match == "content" and not all(comparable for _, comparable in self._segments(query))
 
-    def search(self, query: Query) -> Iterator[TopItems]:
-        """The best k items for each query of the batch."""
-        searches = [
-            (segment.items, SegmentSearch(segment, query.where), comparable)
-            for segment, comparable in self._segments(query)
-            if comparable or query.match != "content"
+def _without(segment: Segment, keys: Iterable[ItemKeys]) -> Segment:
+    for some in keys:
+        segment = segment.without(segment.find(some))
+    return segment
+
+
+def _with(segments: Sequence[Segment], new: Iterable[Segment]) -> list[Segment]:
+    for segment in new:
+        segments = [
+            *(_without(old, [segment.keys]) if _meet(old, segment) else old for old in segments),
+            segment,
         ]
-        if not {items.classes for items, *_ in searches} <= query.weights.rounded.keys():
-            raise HashfedError("The query was made before the code space was revised. Ask again.")
-        k, by_class = int(query.k), query if query.match == "content" else query.by_class_alone()
-        floor = by_class.least_score
-        for number in range(len(query)):
-            part, place = divmod(number, _PREPARED)
-            least, least_whole, found = floor, query.least_score, []
-            for items, search, comparable in searches:
-                prepared = _prepared(query.weights, items.classes, part)[place]
-                if comparable:
-                    rows, scores, class_scores = search.best_by_content(
-                        query.content[number], prepared, k, least_whole, query.cursor(number)
-                    )
-                    least_whole = int(scores[-1]) if len(rows) == k else least_whole
-                else:
-                    ranks = search.best(prepared, k, least, by_class.cursor(number))
-                    rows, scores, class_scores = rows_of(ranks), scores_of(ranks), None
-                    least = int(scores[-1]) if len(rows) == k else least
-                    if query.content:
-                        scores = query.content[number].class_alone_scores(scores)
-                if len(rows):
-                    found.append(Candidates(items, rows, scores, class_scores))
-            yield TopItems(self.owner, found, k)
+    return list(segments)
 
-    def _segments(self, query: Query) -> list[tuple[Segment, bool]]:
-        """Those that the query covers, each with whether it has detail codes that the query compares with."""
-        return [
-            (segment, segment.items.details is not None and query.compares_with(self.quantizers[modality]))
-            for modality, index in self._modalities.copy().items()
-            if not query.modalities or modality in query.modalities
-            for segment in index.indexed_segments()
-        ]
+
+def _meet(one: Segment, other: Segment) -> bool:
+    """Whether they have items of one source."""
+    both = min(len(one.counts), len(other.counts))
+    return bool(np.minimum(one.counts[:both], other.counts[:both]).any())
+
+
+def _due(segments: Sequence[Segment]) -> list[Segment]:
+    for _, run in groupby(segments, key=lambda segment: segment.group):
+        rest = list(run)
+        while rest:
+            first, strays = rest[0], rest[0].rows - rest[0].size + sum(s.size for s in rest[1:])
+            if strays and (strays > _MERGE_FRACTION * first.size or first.size <= _ALWAYS_MERGED):
+                return rest
+            del rest[0]
+    return []

@@ -15,10 +15,10 @@ from hashfed.detail.reference import SAMPLE_ROWS, Reference, covers_classes
 from hashfed.detail.vectors import checked_vectors
 from hashfed.detail.verdicts import Matched
 from hashfed.errors import HashfedError
-from hashfed.items import Id, ItemBatch, stacked
+from hashfed.items import Id, ItemBatch, stacked, tie_hashes
 from hashfed.query import ClassWeights, Matching, Query, filter_of, listed
 from hashfed.search.catalog import Catalog
-from hashfed.search.matches import TopItems
+from hashfed.search.matches import Match
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.scoring import Codes, checked_codes
 from hashfed.storage import Format, PathLike
@@ -26,7 +26,7 @@ from hashfed.storage import Format, PathLike
 _FORMAT = Format("index", 2)
 # An index without vectors is saved in the format that every release opens.
 _CLASS_FORMAT = Format("index", 1)
-_MODALITY = "items"
+_OWNER, _MODALITY = "", "items"
 _MODEL = "given"
 
 
@@ -62,7 +62,7 @@ class Index:
         if not isinstance(space, CodeSpace):
             raise HashfedError(f"space is {space!r}. Give a CodeSpace, as CodeSpace.build makes one.")
         self._quantizers: dict[str, Quantizer] = {}
-        self._catalog = Catalog("", space, self._quantizers)
+        self._catalog = Catalog(space, {_OWNER: self._quantizers})
         self._adding_vectors = Lock()
         self._forget_reference()
 
@@ -72,10 +72,10 @@ class Index:
         return self._catalog.space
 
     def __len__(self) -> int:
-        return sum(self._catalog.counts().values())
+        return sum(self._catalog.counts(_OWNER).values())
 
     def __contains__(self, id: object) -> bool:
-        return isinstance(id, str | int | np.integer) and self._catalog.has(_MODALITY, _ids(id)[0])
+        return isinstance(id, str | int | np.integer) and self._catalog.has(_OWNER, _MODALITY, _ids(id)[0])
 
     def __repr__(self) -> str:
         return f"<Index: {len(self):,} items, {self.space.bits} bits>"
@@ -119,7 +119,7 @@ class Index:
         Args:
             ids: One id or several.
         """
-        removed = self._catalog.remove(_MODALITY, _ids(ids))
+        removed = self._catalog.remove(_OWNER, _MODALITY, _ids(ids))
         self._forget_reference()
         return removed
 
@@ -153,10 +153,10 @@ class Index:
             raise HashfedError("radius is a distance between class codes. Leave it out, or match by class.")
         weights, content = self._asked(queries, vectors, match)
         query = Query(weights, k, radius, where=filter_of(where), content=content)
-        tops, scales = self._catalog.search(query), weights.scale.tolist()
+        view, scales = self._catalog.view(), weights.scale.tolist()
         if content:
-            return list(map(self._judged, tops, content, scales))
-        found = (top.ids_and_scores() for top in tops)
+            return list(map(self._judged, view.search(query), content, scales))
+        found = view.ids_and_scores(query)
         return [Hits(ids, scores * scale) for (ids, scores), scale in zip(found, scales, strict=True)]
 
     def _asked(
@@ -181,10 +181,13 @@ class Index:
             return ClassWeights.of(self.space, np.zeros((len(rows), self.space.bits))), content
         return weights, list(map(ContentQuery.with_classes, content, weights.scale.tolist()))
 
-    def _judged(self, top: TopItems, content: ContentQuery, scale: float) -> Hits:
+    def _judged(self, matches: list[Match], content: ContentQuery, scale: float) -> Hits:
         items, classes = len(self), len(self.space.classes)
-        verdicts = [match.verdict(content, scale, items, classes) for match in top.matches()]
-        ids, scores = top.ids_and_scores()[0], np.array([verdict.score for verdict in verdicts], float)
+        verdicts = [match.verdict(content, scale, items, classes) for match in matches]
+        ids, scores = (
+            [match.item.id for match in matches],
+            np.array([verdict.score for verdict in verdicts], float),
+        )
         return Hits(ids, scores, [v.matched for v in verdicts], [v.weak for v in verdicts])
 
     def save(self, path: PathLike) -> None:
@@ -193,7 +196,7 @@ class Index:
         Args:
             path: The file to write or replace.
         """
-        batches = sorted(self._catalog.batches(), key=lambda batch: batch.details is None)
+        batches = sorted(self._catalog.view().batches(), key=lambda batch: batch.details is None)
         fields = [item_fields for batch in batches for item_fields in batch.fields or ()]
         header = {"ids": [id for b in batches for id in b.ids], "fields": fields if any(fields) else None}
         codes = np.concatenate([np.empty((0, self.space.bits // 8), np.uint8), *(b.codes for b in batches)])
@@ -234,7 +237,7 @@ class Index:
         details: Codes | None = None,
     ) -> None:
         rows = checked_codes(codes, self.space.bits)
-        self._catalog.put(ItemBatch(_MODALITY, len(self.space.classes), ids, rows, fields, details))
+        self._catalog.put(_OWNER, ItemBatch(_MODALITY, len(self.space.classes), ids, rows, fields, details))
         self._forget_reference()
 
     def _checked(self, vectors: ArrayLike, count: int | None, counted: str) -> NDArray[np.number]:
@@ -255,9 +258,14 @@ class Index:
 
 def _reference_of(catalog: Catalog) -> Reference:
     """What puts content scores on their scale: a sample of the items that are there now."""
-    if not (items := catalog.detail_sample(_MODALITY, SAMPLE_ROWS)):
+    items = [item for batch in catalog.view().batches(SAMPLE_ROWS) for item in batch.items() if item.detail]
+    # The lowest ties make a sample that depends on the ids alone.
+    items = [
+        items[row] for row in tie_hashes(_OWNER, _MODALITY, [i.id for i in items]).argsort()[:SAMPLE_ROWS]
+    ]
+    if not items:
         return Reference.fit(_MODEL, {})
-    vectors = catalog.quantizers[_MODALITY].decode(stacked([item.detail for item in items]))
+    vectors = catalog.quantizers[_OWNER][_MODALITY].decode(stacked([item.detail for item in items]))
     general = covers_classes(catalog.space.decode(stacked([item.code for item in items])).clip(0))
     return Reference.fit(_MODEL, {_MODALITY: vectors}, [_MODALITY] if general else [])
 

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from hashfed.detail.quantizer import Quantizer
 from hashfed.detail.query import ContentQuery, content_scores
 from hashfed.detail.verdicts import Verdict, judge
-from hashfed.items import Item, ItemBatch, tie_hashes
+from hashfed.items import Item, ItemBatch
 from hashfed.query import Cursor, Query
-from hashfed.search.scan.planes import Rows
-from hashfed.search.segment import SegmentItems
 from hashfed.space.scoring import integer_scores
 
 
@@ -39,56 +37,9 @@ class Match(NamedTuple):
         return judge(content, self.score, by_content, min(items, 2**40), class_score * scale, classes)
 
 
-class Candidates(NamedTuple):
-    """One segment's best items for one query, best first."""
-
-    items: SegmentItems
-    rows: Rows
-    scores: NDArray[np.int64]
-    class_scores: NDArray[np.int64] | None
-
-
-class TopItems(NamedTuple):
-    """One catalog's best k items for one query. Their ids alone are far quicker to get than whole items."""
-
-    owner: str
-    parts: Sequence[Candidates]
-    k: int
-
-    def ids_and_scores(self) -> tuple[list[Any], NDArray[np.int64]]:
-        if not self.parts:
-            return [], np.empty(0, np.int64)
-        if len(self.parts) == 1:
-            items, rows, scores, _ = self.parts[0]
-            return items.ids[rows].tolist(), scores
-        columns = [(items.ids[rows], items.ties[rows], scores) for items, rows, scores, _ in self.parts]
-        ids, ties, scores = map(np.concatenate, zip(*columns, strict=True))
-        best = np.lexsort((ties, -scores))[: self.k]
-        return ids[best].tolist(), scores[best]
-
-    def matches(self) -> list[Match]:
-        lists = [
-            _matches(
-                self.owner,
-                items.batch(rows, with_details=class_scores is not None),
-                items.ties[rows],
-                scores,
-                class_scores,
-            )
-            for items, rows, scores, class_scores in self.parts
-        ]
-        return lists[0] if len(lists) == 1 else merge(lists, self.k)
-
-
-def _matches(
-    owner: str,
-    batch: ItemBatch,
-    ties: NDArray[np.uint64],
-    scores: NDArray[Any],
-    class_scores: NDArray[Any] | None,
-) -> list[Match]:
-    parts = repeat(None) if class_scores is None else class_scores.tolist()
-    return list(map(Match, scores.tolist(), ties.tolist(), repeat(owner), batch.items(), parts))
+def matches_from(*columns: Iterable[Any]) -> list[Match]:
+    """From a column for each attribute, in half the time that the constructor takes."""
+    return list(map(tuple.__new__, repeat(Match), zip(*columns, strict=False)))
 
 
 def merge(lists: Iterable[Iterable[Match]], k: int) -> list[Match]:
@@ -114,28 +65,3 @@ def batch_scores(
     if query.match == "content":
         return None, None
     return np.array([content.class_alone_scores(row) for content, row in rows]), None
-
-
-def rescore(
-    query: Query, number: int, owner: str, items: Iterable[Item], quantizers: Mapping[str, Quantizer] = {}
-) -> list[Match]:
-    """The matches for well-formed items that a holder returned, less those that the query rules out."""
-    matches = []
-    for batch in ItemBatch.grouped(item for item in items if item.code and _passes(query, item)):
-        scores, class_scores = batch_scores(query, [number], batch, quantizers)
-        if scores is not None:
-            ties, parts = tie_hashes(owner, batch.modality, batch.ids), class_scores
-            matches += _matches(owner, batch, ties, scores[0], None if parts is None else parts[0])
-    after = query.cursor(number)
-    return [
-        match
-        for match in merge([matches], len(matches))
-        if match.score >= query.least_score
-        and not (after and (-match.score, match.tie) <= (-after.score, after.tie))
-    ]
-
-
-def _passes(query: Query, item: Item) -> bool:
-    return item.modality in (query.modalities or [item.modality]) and all(
-        item.fields.get(name) in values for name, values in query.where.items()
-    )

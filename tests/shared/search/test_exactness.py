@@ -1,6 +1,6 @@
 """The catalog against a reference that scores every item and shares none of its search code."""
 
-from contextlib import contextmanager
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from hashlib import blake2b
@@ -14,13 +14,11 @@ from hypothesis import strategies as st
 from hashfed import CodeSpace
 from hashfed.items import Item, ItemBatch
 from hashfed.query import ClassWeights, Query, filter_of
-from hashfed.search import modality as modality_index
-from hashfed.search import segment
+from hashfed.search import catalog as catalogs
+from hashfed.search import plan, snapshots
 from hashfed.search.catalog import Catalog
-from hashfed.search.matches import Match, merge, rescore
-from hashfed.search.scan import blocks, planes
-from hashfed.search.scan.boxes import boxed
-from hashfed.search.scan.fastscan import FastScan
+from hashfed.search.kernel import library
+from hashfed.search.matches import Match
 from hashfed.space.revisions import with_classes
 
 SHAPES = [(2, 8), (8, 8), (30, 8), (5, 24), (21, 64), (63, 64), (100, 64), (12, 136), (40, 1024)]
@@ -37,8 +35,8 @@ def make_query(space, rows, classes=None, modalities=(), where=None, **options):
     return Query(weights, modalities=frozenset(modalities), where=filter_of(where), **options)
 
 
-def matches(catalog, query):
-    return [top.matches() for top in catalog.search(query)]
+def matches(catalog, query, *whose):
+    return catalog.view().search(query, *whose)
 
 
 def probabilities(rng, space, count):
@@ -61,45 +59,50 @@ class Reference:
     def __init__(self):
         self.items = {}
 
-    def put(self, modality, classes, ids, codes, fields):
-        for id, code, item_fields in zip(ids, codes, fields or [{}] * len(ids), strict=True):
-            tie = int.from_bytes(blake2b(f"o/{modality}/{id}".encode(), digest_size=8).digest(), "little")
-            match = Match(0, tie, "o", Item(modality, id, code.tobytes(), classes, item_fields))
-            self.items[modality, id] = match, signs(code)
+    def put(self, owner, batch):
+        for item, code in zip(batch.items(), signs(batch.codes), strict=True):
+            digest = blake2b(f"{owner}/{item.modality}/{item.id}".encode(), digest_size=8).digest()
+            self.items[owner, item.modality, item.id] = (
+                Match(0, int.from_bytes(digest, "little"), owner, item),
+                code,
+            )
 
-    def remove(self, modality, ids):
-        return sum(self.items.pop((modality, id), None) is not None for id in ids)
+    def remove(self, owner, modality, ids):
+        return sum(self.items.pop((owner, modality, id), None) is not None for id in ids)
 
-    def ranking(self, request, query):
+    def drop(self, owner):
+        self.items = {key: value for key, value in self.items.items() if key[0] != owner}
+
+    def ranking(self, request, query, owners, limits):
         found = []
         for match, code in self.items.values():
             weights = request.weights.rounded[match.item.classes][query]
             if (
-                match.item.modality in (request.modalities or [match.item.modality])
+                (owners is None or match.owner in owners)
+                and match.item.modality in (request.modalities or [match.item.modality])
                 and all(match.item.fields.get(name) in values for name, values in request.where.items())
                 and (request.radius is None or (weights != code).sum() <= request.radius)
             ):
                 found.append(Match(int(weights @ code), *match[1:]))
-        return sorted(found, key=lambda match: (-match.score, match.tie))
+        given, ranking = Counter(), []
+        for match in sorted(found, key=lambda match: (-match.score, match.tie)):
+            given[match.owner] += 1
+            if given[match.owner] <= limits.get(match.owner, len(found)):
+                ranking.append(match)
+        return ranking
 
 
-@contextmanager
-def small_thresholds():
-    """Let a few hundred items take the paths that otherwise need hundreds of thousands."""
-    with (
-        patch.multiple(blocks, _FEW_CODES=8, _SMALLEST_BLOCK=4, _FAST_SCAN_FROM=64, _LONGEST_SCAN=32),
-        patch.multiple(blocks, _FIRST_HAMMING=16, _FIRST_WEIGHTED=4, _GROWTH=2, _LONGEST_SWEEP=64),
-        patch.multiple(planes, _SIEVE_FROM=8),
-        patch.multiple(segment, _FETCH_COST=1, _SCAN=16),
-        patch.multiple(modality_index, _ALWAYS_MERGED=4, _MOST_WAITING=2),
-    ):
-        yield
-
-
+INSTRUCTIONS = range(library.best_instructions + 1)
+owners = st.sampled_from("oopq")
 modalities = st.sampled_from(["image", "image", "image", "text"])
 sizes = st.sampled_from([1, 3, 20, 100, 400])
 puts = st.tuples(
-    st.just("put"), modalities, sizes, st.sampled_from(["trained", "random", "labels"]), st.integers(0, 1)
+    st.sampled_from(["put", "put", "apply", "replace"]),
+    owners,
+    modalities,
+    sizes,
+    st.sampled_from(["trained", "random", "labels"]),
+    st.integers(0, 1),
 )
 questions = st.fixed_dictionaries(
     {
@@ -107,6 +110,10 @@ questions = st.fixed_dictionaries(
         "asker": st.integers(0, 1),
         "k": st.sampled_from([1, 2, 7, 30, 1000]),
         "radius": st.none() | st.floats(0, 1),
+        "whose": st.tuples(
+            st.none() | st.frozensets(owners),
+            st.dictionaries(owners, st.sampled_from([0, 1, 5, 50, 2**32 - 1])),
+        ),
         "modalities": st.sampled_from([(), (), ("image",), ("text", "audio")]),
         "where": st.sampled_from(
             [
@@ -122,7 +129,9 @@ questions = st.fixed_dictionaries(
     }
 )
 steps = st.one_of(
-    puts, st.tuples(st.just("remove"), modalities, sizes), st.tuples(st.just("search"), questions)
+    puts,
+    st.tuples(st.sampled_from(["remove", "remove", "drop", "restart"]), owners, modalities, sizes),
+    st.tuples(st.just("search"), questions),
 )
 
 
@@ -139,143 +148,151 @@ def ask(rng, spaces, kind, asker, radius, **options):
     return make_query(spaces[1], queries, len(space.classes), radius=radius, **options)
 
 
-def check_pages(catalog, reference, request):
-    rankings = [reference.ranking(request, query) for query in range(2)]
-    assert matches(catalog, request) == [ranking[: request.k] for ranking in rankings]
+def check_pages(catalog, reference, request, owners=None, limits=None):
+    whose = owners, limits or {}
+    rankings = [reference.ranking(request, query, *whose) for query in range(2)]
+    assert matches(catalog, request, *whose) == [ranking[: request.k] for ranking in rankings]
     for seen in (request.k, len(rankings[0]) // 2, len(rankings[0])):
         if 0 < seen <= len(rankings[0]):
-            page = replace(request, after=[rankings[0][seen - 1].cursor, None])
-            assert matches(catalog, page) == [rankings[0][seen : seen + request.k], rankings[1][: request.k]]
+            given = Counter(match.owner for match in rankings[0][:seen])
+            page = replace(request, after=[rankings[0][seen - 1].cursor._replace(given=given), None])
+            expected = [rankings[0][seen : seen + request.k], rankings[1][: request.k]]
+            assert matches(catalog, page, *whose) == expected
 
 
 @settings(max_examples=120)
-@given(st.sampled_from(SHAPES), puts, st.lists(steps, max_size=12), questions, st.integers(0, 2**32))
-@small_thresholds()
-def test_hits_equal_brute_force_through_any_changes(shape, first, rest, last, seed):
+@given(
+    st.sampled_from(SHAPES),
+    st.sampled_from(INSTRUCTIONS),
+    puts,
+    st.lists(steps, max_size=12),
+    questions,
+    st.integers(0, 2**32),
+)
+def test_hits_equal_brute_force_through_any_changes(
+    tmp_path_factory, shape, instructions, first, rest, last, seed
+):
     rng, spaces = np.random.default_rng(seed), revisions(*shape)
-    catalog, reference = Catalog("o", spaces[0]), Reference()
+    catalog, reference = Catalog(spaces[0]), Reference()
     catalog.set_space(spaces[1])
-    for action, *details in [(*first[:2], 400, *first[3:]), *rest, ("search", last)]:
-        if action == "search":
-            check_pages(catalog, reference, ask(rng, spaces, **details[0]))
-            continue
-        modality, count = details[:2]
-        ids = [str(number) for number in rng.integers(600, size=count)]
-        if action == "remove":
-            assert catalog.remove(modality, ids) == reference.remove(modality, ids)
-            continue
-        space = spaces[details[3]]
-        fields = [{"year": str(n % 5), "odd": str(n % 2)} if n else {} for n in rng.integers(20, size=count)]
-        batch = (
-            len(space.classes),
-            ids,
-            some_codes(rng, space, count, details[2]),
-            fields if count > 3 else None,
-        )
-        catalog.put(ItemBatch(modality, *batch))
-        reference.put(modality, *batch)
-    assert sum(catalog.counts().values()) == len(reference.items)
+    with (
+        patch.multiple(catalogs, _ALWAYS_MERGED=4, _MOST_WAITING=2),
+        patch.object(library, "best_instructions", instructions),
+        patch.object(plan, "_SPARSE", 4),
+    ):
+        for action, *details in [(*first[:3], 400, *first[4:]), *rest, ("search", last)]:
+            if action == "search":
+                question = dict(details[0])
+                whose = question.pop("whose")
+                check_pages(catalog, reference, ask(rng, spaces, **question), *whose)
+            elif action == "restart":
+                snapshots.save(catalog, path := tmp_path_factory.getbasetemp() / "snapshot", {})
+                catalog = snapshots.load(path, spaces[1])[0]
+            else:
+                change(rng, spaces, catalog, reference, action, *details)
+    assert sum(sum(catalog.counts(owner).values()) for owner in "opq") == len(reference.items)
+
+
+def change(rng, spaces, catalog, reference, action, owner, modality, count, kind=None, revision=0):
+    ids = [str(number) for number in rng.choice(600, count, replace=action in ("put", "remove"))]
+    if action == "remove":
+        assert catalog.remove(owner, modality, ids) == reference.remove(owner, modality, ids)
+        return
+    if action in ("drop", "replace"):
+        reference.drop(owner)
+    if action == "drop":
+        catalog.drop(owner)
+        return
+    space = spaces[revision]
+    fields = [{"year": str(n % 5), "odd": str(n % 2)} if n else {} for n in rng.integers(20, size=count)]
+    batch = ItemBatch(
+        modality, len(space.classes), ids, some_codes(rng, space, count, kind), fields if count > 3 else None
+    )
+    reference.put(owner, batch)
+    if action == "put":
+        catalog.put(owner, batch)
+    elif action == "replace":
+        catalog.replace(owner, {}, [batch.items()[:7], batch.items()[7:]])
+    else:
+        catalog.apply(owner, [*batch.items()[1:], Item(modality, ids[0])])
+        reference.remove(owner, modality, ids[:1])
+
+
+def filled(rng, space, count, kind):
+    catalog, reference = Catalog(space), Reference()
+    for owner, size in (("large", count), ("small", count // 300)):
+        ids = list(map(str, range(size)))
+        fields = [{"odd": str(int(id) % 2)} for id in ids]
+        batch = ItemBatch("image", len(space.classes), ids, some_codes(rng, space, size, kind), fields)
+        catalog.put(owner, batch)
+        reference.put(owner, batch)
+    return catalog, reference
 
 
 @pytest.mark.parametrize("kind", ["trained", "random", "labels"])
-def test_a_large_catalog_is_exact_with_the_real_thresholds(kind):
+def test_a_tree_of_several_levels_is_exact(kind):
     rng, spaces = np.random.default_rng(0), revisions(21, 64)
-    catalog, reference = Catalog("o", spaces[1]), Reference()
-    ids = [str(number) for number in range(20_000)]
-    batch = 23, ids, some_codes(rng, spaces[1], len(ids), kind), [{"odd": str(int(id) % 2)} for id in ids]
-    catalog.put(ItemBatch("image", *batch))
-    reference.put("image", *batch)
-    for query, where in (("weights", {}), ("code", {"odd": "1"})):
-        check_pages(catalog, reference, ask(rng, spaces, query, 1, None, k=100, where=where))
+    catalog, reference = filled(rng, spaces[1], 40_000 if kind == "random" else 6000, kind)
+    check_pages(catalog, reference, ask(rng, spaces, "weights", 1, None, k=100), None, {"large": 90})
+    check_pages(catalog, reference, ask(rng, spaces, "code", 1, None, k=100, where={"odd": "1"}))
+    check_pages(catalog, reference, ask(rng, spaces, "weights", 1, None, k=5), frozenset(["small"]))
 
 
-def prepared(space, queries):
-    request = make_query(space, queries)
-    return planes.prepare(request.weights.rounded[len(space.classes)], request.weights.hamming)
+def best_scores(catalog, query):
+    """The scores of the hits under each kind of processor."""
+    for instructions in INSTRUCTIONS:
+        with patch.object(library, "best_instructions", instructions):
+            view = catalog.view()
+            hits = plan.ScanPlan(view.segments, np.zeros(1, np.int32), {}).best(query)[0]
+        yield hits["score"].reshape(len(query), -1).tolist()
 
 
-@pytest.mark.parametrize("start", ["separated", "random"])
-@pytest.mark.parametrize("shape", [(2, 8), (30, 8), (21, 64), (64, 64), (40, 512)])
-def test_the_bounds_hold_for_boxes_of_one_code(shape, start):
-    rng, space = np.random.default_rng(0), revisions(*shape, start)[0]
-    codes = np.vstack([some_codes(rng, space, 40, kind) for kind in ("trained", "random", "labels")])
-    order, boxes = boxed(codes, 1, space.class_codes)
-    ordered = signs(codes[order])
-    for queries in (codes, ordered, space.weights(probabilities(rng, space, 50))):
-        for query in prepared(space, queries):
-            assert (boxes.bounds(query) >= ordered @ query.weights).all()
-
-
-@pytest.mark.parametrize("method", ["weights", "encode"])
-def test_bounds_rule_out_most_blocks_of_trained_codes(method):
-    rng, space = np.random.default_rng(0), revisions(21, 64)[0]
-    codes = some_codes(rng, space, 20_000, "trained")
-    boxes, all_signs = boxed(codes, 64, space.class_codes)[1], signs(codes)
-    queries = prepared(space, getattr(space, method)(probabilities(rng, space, 20)))
-    assert np.mean([boxes.bounds(q) >= np.sort(all_signs @ q.weights)[-10] for q in queries]) < 0.5
-
-
-@pytest.mark.parametrize("bits", [8, 24, 64, 1024])
-def test_no_code_left_off_a_shortlist_passes_its_limit(bits):
+def test_every_code_length_is_exact_on_every_kind_of_processor():
     rng = np.random.default_rng(0)
-    codes = rng.integers(0, 256, (3000, bits // 8), np.uint8)
-    fast_scan, all_signs = FastScan(codes), signs(codes)
-    drawn = rng.standard_normal((10, bits))
-    for query in prepared(revisions(2, bits)[0], np.vstack([drawn, drawn**5, np.sign(drawn)])):
-        rows, limit = fast_scan.shortlist(query.weights, 10)
-        scores = all_signs @ query.weights
-        assert scores.max() == scores[rows].max()
-        assert np.delete(scores, rows).max() <= limit < np.inf
+    for bits in range(8, 1025, 8):
+        space = replace(revisions(4, 8)[0], w=rng.standard_normal((bits, 4), np.float32))
+        # Codes near the class codes, and near their opposites, reach both ends of the boxes' range.
+        near = space.class_codes.T[rng.integers(4, size=300)] * rng.choice([-1, 1], (300, 1))
+        codes = np.packbits(near * (rng.random((300, bits)) - rng.random((300, 1)) ** 4) > 0, axis=1)
+        catalog = Catalog(space)
+        catalog.put("o", ItemBatch("text", 4, range(300), codes))
+        for rows in (codes[:8], rng.standard_normal((8, 4)) @ space.class_codes.T):
+            query = make_query(space, rows, k=5)
+            expected = -np.sort(-query.weights.rounded[4].astype(int) @ signs(codes).T)[:, :5]
+            assert list(best_scores(catalog, query)) == [expected.tolist()] * len(INSTRUCTIONS), bits
 
 
-@given(st.lists(st.integers(-32768, 32767), min_size=24, max_size=24), st.integers(0, 255))
-@small_thresholds()
-def test_planes_score_any_int16_weights_exactly(weights, row):
-    weights = np.array([weights], np.int16)
-    codes = np.random.default_rng(0).integers(0, 256, (256, 3), np.uint8)
-    expected = signs(codes) @ weights[0]
-    rows, scores = planes.prepare(weights, False)[0].scores_from(planes.widened(codes), int(expected[row]))
-    assert rows.tolist() == np.flatnonzero(expected >= expected[row]).tolist()
-    assert scores.tolist() == expected[rows].tolist()
+@pytest.mark.parametrize(("classes", "bits"), [(2, 8), (130, 24), (200, 1024)])
+def test_the_largest_weights_that_a_message_can_hold_are_scored_exactly(classes, bits):
+    rng, space = np.random.default_rng(0), CodeSpace.build(classes, bits, start="random")
+    weights = rng.choice([-32768, 32767], (8, bits)).astype(np.int16)
+    codes = np.vstack([np.packbits(weights > 0, axis=1), some_codes(rng, space, 300, "random")])
+    catalog = Catalog(space)
+    catalog.put("o", ItemBatch("text", classes, range(308), codes))
+    query = Query(replace(ClassWeights.of(space, weights), rounded={classes: weights}), k=20)
+    expected = -np.sort(-weights.astype(int) @ signs(codes).T)[:, :20]
+    assert list(best_scores(catalog, query)) == [expected.tolist()] * len(INSTRUCTIONS)
 
 
-def test_returned_codes_merge_to_the_hits_of_the_catalogs_that_hold_them():
+def test_a_batch_on_several_threads_gives_the_hits_of_single_queries():
     rng, spaces = np.random.default_rng(0), revisions(5, 24)
-    request = ask(rng, spaces, "weights", 1, None, k=20)
-    answers = []
-    for owner, space in zip("ab", spaces, strict=True):
-        catalog = Catalog(owner, spaces[1])
-        codes = some_codes(rng, space, 50, "trained")
-        catalog.put(ItemBatch("text", len(space.classes), list(map(str, range(50))), codes))
-        answers.append(matches(catalog, request)[1])
-    rescored = [rescore(request, 1, answer[0].owner, [match.item for match in answer]) for answer in answers]
-    assert rescored == answers
-    best = merge(rescored, 20)
-    assert {match.owner for match in best} == {"a", "b"}
-    assert [match.score for match in best] == sorted((m.score for a in answers for m in a), reverse=True)[:20]
-
-
-def test_a_returned_code_that_the_request_rules_out_is_refused():
-    space = revisions(5, 24)[0]
-    request = make_query(space, np.zeros((1, 3), np.uint8), radius=1, modalities=["text"], where={"a": "b"})
-    item = {"modality": "text", "id": "x", "code": b"\0\0\1", "classes": 5, "fields": {"a": "b"}}
-    (match,) = rescore(request, 0, "o", [Item(**item)])
-    assert match.score == 22
-    assert rescore(replace(request, after=[match.cursor]), 0, "o", [Item(**item)]) == []
-    for change in (
-        {"modality": "image"},
-        {"code": b"\0\0\3"},
-        {"code": b""},
-        {"fields": {}},
+    catalog = filled(rng, spaces[1], 600, "trained")[0]
+    query = make_query(spaces[1], spaces[1].weights(probabilities(rng, spaces[1], 7)), k=9)
+    whose = None, {"large": 8}
+    singly = [matches(catalog, query.part(range(n, n + 1)), *whose)[0] for n in range(7)]
+    with (
+        patch.multiple(plan, _ITEMS_A_THREAD=1, _cores=lambda: 3),
+        patch.object(library, "search", wraps=library.search) as calls,
     ):
-        assert rescore(request, 0, "o", [Item(**item | change)]) == []
+        assert matches(catalog, query, *whose) == singly
+    assert calls.call_count == 3
 
 
 @pytest.mark.parametrize("query", ["weights", "code"])
 def test_old_queries_rank_old_codes_as_before_a_revision(query):
     rng, (old, new) = np.random.default_rng(0), revisions(21, 64)
-    catalog = Catalog("o", old)
-    catalog.put(ItemBatch("text", 21, list(map(str, range(300))), some_codes(rng, old, 300, "trained")))
+    catalog = Catalog(old)
+    catalog.put("o", ItemBatch("text", 21, list(map(str, range(300))), some_codes(rng, old, 300, "trained")))
     queries = {"weights": old.weights, "code": old.encode}[query](probabilities(rng, old, 5))
     before = matches(catalog, make_query(old, queries, k=300))
     catalog.set_space(new)
@@ -284,9 +301,9 @@ def test_old_queries_rank_old_codes_as_before_a_revision(query):
 
 def test_old_codes_score_nothing_for_a_class_added_later():
     rng, (old, new) = np.random.default_rng(0), revisions(21, 64)
-    catalog = Catalog("o", new)
-    catalog.put(ItemBatch("text", 21, list(map(str, range(300))), some_codes(rng, old, 300, "trained")))
-    catalog.put(ItemBatch("text", 23, ["new"], new.encode_labels(["late"])))
+    catalog = Catalog(new)
+    catalog.put("o", ItemBatch("text", 21, list(map(str, range(300))), some_codes(rng, old, 300, "trained")))
+    catalog.put("o", ItemBatch("text", 23, ["new"], new.encode_labels(["late"])))
     first, *others = matches(catalog, make_query(new, new.weights(np.eye(23)[[21]]), k=301))[0]
     assert first.item.id == "new"
     assert {match.score for match in others} == {0}

@@ -54,8 +54,8 @@ def test_in_process_nothing_listens_or_connects_and_no_thread_is_left(pair, no_r
 
 
 def test_a_broker_that_disagrees_with_the_ranking_stops_the_run(pair, monkeypatch):
-    merge = merging.merge
-    monkeypatch.setattr(merging, "merge", lambda lists, k: merge(lists, k)[::-1])
+    add = merging.Rankings.add
+    monkeypatch.setattr(merging.Rankings, "add", lambda own, n, hits, held: add(own, n, hits[::-1], held))
     with pytest.raises(HashfedError, match="differ from the full ranking"):
         simulate(pair)
     assert {path.name for path in (pair.parent / "out").iterdir()} <= {".hashfed-cache"}

@@ -1,0 +1,1 @@
+"""The compiled part of search. It is plain C, which ctypes calls without holding the GIL."""
