@@ -94,7 +94,7 @@ class Searcher:
                         self.given.note(asker, best, audience.previewing)
                 first.clear()
 
-        quick = len(query) * query.k <= _QUICK_HITS and not query.content
+        quick = len(query) * query.k <= _QUICK_HITS and not (query.content or query.where)
         if asked:
             await self._run(asker, scan_first(), quick)
         for owner, task in asked.items():

@@ -20,7 +20,7 @@ from hashfed.search.ragged import unpacked_ids
 from hashfed.search.segment import Segment, Source
 from hashfed.storage import Indices
 
-_MOST_PLANS = 2048
+_MOST_PLANS = 2048, 16
 
 
 class CatalogView:
@@ -30,7 +30,7 @@ class CatalogView:
         """The segments are in the order of their groups, and the largest of each group comes first."""
         self.segments = segments
         self.sources = sources
-        self._plans: dict[object, ScanPlan] = {}
+        self._plans: tuple[dict[object, ScanPlan], ...] = {}, {}
 
     @cached_property
     def _sizes(self) -> dict[int, int]:
@@ -108,12 +108,13 @@ class CatalogView:
         return numbers
 
     def _plan(self, query: Query, owners: frozenset[str] | None) -> ScanPlan:
-        # A plan with a filter has a byte for each value of each field, so only the others are kept.
-        key = owners, query.modalities
-        if query.where or (plan := self._plans.get(key)) is None:
-            plan = ScanPlan(self.segments, self._owner_numbers(query, owners), query.where)
-            if not query.where and len(self._plans) < _MOST_PLANS and len(query.modalities) <= 4:
-                self._plans[key] = plan
+        # A plan with a filter has a byte for each value of each field, so few of those are kept.
+        narrowed = bool(query.where) or len(query.modalities) > 1
+        plans, key = self._plans[narrowed], (owners, query.modalities, *query.where.items())
+        if (plan := plans.get(key)) is None:
+            if len(plans) >= _MOST_PLANS[narrowed]:
+                plans.clear()
+            plan = plans[key] = ScanPlan(self.segments, self._owner_numbers(query, owners), query.where)
         return plan
 
     def _rooms(
