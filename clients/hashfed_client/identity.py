@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import BaseModel
 
 from hashfed.errors import HashfedError
+from hashfed.runtime.locks import locked
 from hashfed.storage import write_atomically
 from hashfed.trust import certificates
 from hashfed_client.folder import OwnerFolder
@@ -19,6 +20,7 @@ KEY_FILE = "owner.key"
 CERTIFICATE_FILE = "owner.crt"
 AUTHORITY_FILE = "authority.crt"
 MEMBERSHIP_FILE = "membership.json"
+LOCK_FILE = "identity.lock"
 NEXT_FILE = "next.crt"
 """The certificate of the authority that is to come, and then the owner's own from it."""
 # They are read in the opposite order to that in which a change of authority writes them.
@@ -43,6 +45,8 @@ class Membership(BaseModel, frozen=True):
     classes: list[str]
     """The classes at the time of joining, for checking labels before the code space arrives."""
     numbered: bool
+    brokers: list[str] = []
+    """The addresses of the added brokers. The first broker is at `host` and `broker_port`."""
 
     def save(self, state: Path) -> None:
         write_atomically(state / MEMBERSHIP_FILE, self.model_dump_json(indent=2).encode())
@@ -90,6 +94,13 @@ def read_identity(folder: OwnerFolder) -> Identity:
         return _parsed(folder.state, following, *((folder.state / name).read_bytes() for name in _FILES))
     except FileNotFoundError as error:
         raise ShutOutError(f"{error.filename} is missing. {WAY_BACK}") from error
+
+
+def update_membership(folder: OwnerFolder, **facts: object) -> None:
+    with locked(folder.state / LOCK_FILE):
+        known = read_identity(folder).membership
+        if (membership := known.model_copy(update=facts)) != known:
+            membership.save(folder.state)
 
 
 @lru_cache(maxsize=256)

@@ -200,7 +200,7 @@ def test_an_owner_whose_connections_are_cut_comes_back(federation):
     with running_here(folder):
         federation.wait(lambda: received_space(folder), "the code space")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hashfed_client.link.broker.address", lambda host, _: f"{host}:{broker.port}")
+        patch.setattr("hashfed_client.link.channels.address", lambda host, _: f"{host}:{broker.port}")
         with running_here(folder):
             wait_until_found(federation, remote=7)
             gateway.cut()

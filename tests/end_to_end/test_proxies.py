@@ -7,7 +7,7 @@ import pytest
 
 from federating import CLASSES, hashfed, running_here
 from hashfed import CodeSpace
-from hashfed_client.link import broker
+from hashfed_client.link import broker, channels
 from hashfed_client.link.gateway import join
 from hashfed_client.store.space import received_space
 from hashfed_sim.local import LocalFederation, free_ports, write_owner
@@ -79,13 +79,13 @@ def test_a_proxys_refusal_is_named_without_the_password(federation, proxy, monke
 
 def test_a_silent_connection_is_given_up_by_the_pings_alone(federation, proxy, monkeypatch):
     # At a tenth of each wait. Any that is left to gRPC's default takes a minute.
-    hurried = [(key, value // 10 if key.endswith("_ms") else value) for key, value in broker.GRPC_OPTIONS]
-    monkeypatch.setattr(broker, "GRPC_OPTIONS", hurried)
+    hurried = [(key, value // 10 if key.endswith("_ms") else value) for key, value in channels.GRPC_OPTIONS]
+    monkeypatch.setattr(channels, "GRPC_OPTIONS", hurried)
     monkeypatch.setenv("https_proxy", proxy.url)
     with closing(broker.BrokerLink(joined(federation, "idle", HUB))) as link:
         link.members()
         states = []
-        link._channel.subscribe(lambda state: states.append(state.name))
+        link._channels._open[""][1].subscribe(lambda state: states.append(state.name))
         federation.wait(lambda: states == ["READY"], "the channel")
         proxy.is_silent = True
         federation.wait(lambda: len(states) > 1, "the owner to notice", 20)

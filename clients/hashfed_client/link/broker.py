@@ -1,6 +1,5 @@
-"""The owner's connection to the broker. All that it sends passes through here, and into the ledger."""
+"""The owner's calls to the brokers. All that it sends passes through here, and into the ledger."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,47 +8,42 @@ import grpc
 
 from hashfed.errors import HashfedError
 from hashfed.query import Query
-from hashfed.trust import certificates
-from hashfed.trust.invites import address
 from hashfed.wire import broker_pb2 as pb
-from hashfed.wire.broker_pb2_grpc import BrokerStub
-from hashfed.wire.protocol import GRPC_OPTIONS, VERSION, VERSION_HEADER
+from hashfed.wire.protocol import CHOOSY_HEADER, FIRST_BROKER, VERSION, VERSION_HEADER
 from hashfed.wire.queries import search_request
 from hashfed_client.folder import OwnerFolder
-from hashfed_client.identity import Identity, ShutOutError, read_identity
+from hashfed_client.identity import ShutOutError, read_identity
+from hashfed_client.link.channels import Channels
 from hashfed_client.link.gateway import UnreachableError, greet
-from hashfed_client.link.proxies import grpc_proxy_options
 from hashfed_client.link.renewal import keep_renewal, renewal_request
 from hashfed_client.standing import note_refusal
 from hashfed_client.store.ledger import Ledger
 
 _METADATA = ((VERSION_HEADER, str(VERSION)),)
+_CHOOSY_METADATA = (*_METADATA, (CHOOSY_HEADER, "1"))
 _CALL_SECONDS = 30.0
 # The upload that completes an edition waits while the broker indexes all of it.
 _SYNC_SECONDS = 900.0
+_STILL_CONNECTED = (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.CANCELLED)
 
 
-def channel_options(host: str) -> list[tuple[str, int | str]]:
-    # A pool of its own lets a new channel try at once, where a shared one would wait out an old failure.
-    return [*GRPC_OPTIONS, ("grpc.use_local_subchannel_pool", 1), *grpc_proxy_options(host)]
+class _FailedHereError(UnreachableError):
+    """One broker failed, and another may not."""
 
-
-def channel_credentials(identity: Identity) -> grpc.ChannelCredentials:
-    return grpc.ssl_channel_credentials(
-        certificates.to_pem(identity.authority),
-        certificates.key_to_pem(identity.key),
-        certificates.to_pem(identity.certificate),
-    )
-
-
-def _never_connected(error: grpc.RpcError) -> bool:
-    """gRPC tells this only in its text. A call that failed otherwise may have reached the broker."""
-    causes = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
-    return error.code() == grpc.StatusCode.UNAVAILABLE and (error.details() or "").startswith(causes)
+    def __init__(self, broker: str, code: grpc.StatusCode, reason: str = "") -> None:
+        self.code = code
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            super().__init__(f"The broker refused: {reason}")
+        elif code == grpc.StatusCode.CANCELLED:
+            super().__init__("The connection to the broker was closed. Try again.")
+        else:
+            super().__init__(
+                f"The broker at {broker} did not answer. Check that it runs, and that its port is open."
+            )
 
 
 class BrokerLink:
-    """Thread-safe. It connects on first use, and again after a failure, with the credentials then on disk."""
+    """Thread-safe. Where there are several brokers, a call that fails at one goes to the next."""
 
     def __init__(self, folder: OwnerFolder, stub: Any = None) -> None:
         """`stub` stands in for gRPC where the broker runs in this process."""
@@ -57,9 +51,8 @@ class BrokerLink:
         self._ledger = Ledger(folder)
         self.stamp = ""
         """The state of the owner's folder that the broker was last found to have heard from."""
-        self._stub = stub
-        self._channel: grpc.Channel | None = None
-        self._lock = threading.Lock()
+        self._channels = Channels(folder, stub)
+        self.brokers = self._channels.in_order
 
     def search(self, query: Query) -> pb.SearchResponse:
         request, seconds = search_request(query), query.deadline + _CALL_SECONDS
@@ -90,7 +83,9 @@ class BrokerLink:
         keep_renewal(self._folder, self._call("Renew", request))
         return True
 
-    def attach(self, answers: Iterator[tuple[pb.Answer, str, str]]) -> Iterator[pb.Question]:
+    def attach(
+        self, answers: Iterator[tuple[pb.Answer, str, str]], broker: str = FIRST_BROKER
+    ) -> Iterator[pb.Question]:
         """The broker's questions, until the stream breaks. Each answer comes with its kind and recipient."""
 
         def recorded() -> Iterator[pb.Answer]:
@@ -98,69 +93,83 @@ class BrokerLink:
                 self._ledger.record(kind, answer.ByteSize(), recipient)
                 yield answer
 
-        with self._connected() as stub:
-            yield from stub.Attach(recorded(), metadata=_METADATA)
+        try:
+            with self._connected(broker) as stub:
+                for question in stub.Attach(recorded(), metadata=_METADATA):
+                    if not question.WhichOneof("kind"):
+                        self._channels.learn(question.brokers)
+                    yield question
+        except _FailedHereError as failure:
+            raise (failure if broker else self._diagnosed(failure)) from failure.__cause__
 
     def close(self) -> None:
-        self._drop(self._stub)
+        self._channels.close()
 
     def _call(
         self, method: str, request: Any, kind: str | None = None, seconds: float = _CALL_SECONDS
     ) -> Any:
-        with self._connected() as stub:
-            entry = self._ledger.record(kind, request.ByteSize()) if kind else None
+        """Each of several brokers is first asked for a whole answer, and then for the best that it has."""
+        brokers, closings = self.brokers(), self._channels.closings
+        attempts, failures = [(broker, len(brokers) > 1) for broker in brokers], list[_FailedHereError]()
+        while attempts and not (failures and closings != self._channels.closings):
+            broker, choosy = attempts.pop(0)
             try:
-                return getattr(stub, method)(request, timeout=seconds, metadata=_METADATA)
-            except grpc.RpcError as error:
-                if entry and _never_connected(error):
-                    self._ledger.retract(entry)
-                raise
+                with self._connected(broker, hasty=choosy) as stub:
+                    if kind:
+                        self._ledger.record(kind, request.ByteSize())
+                    metadata = _CHOOSY_METADATA if choosy else _METADATA
+                    response = getattr(stub, method)(request, timeout=seconds, metadata=metadata)
+            except _FailedHereError as failure:
+                failures.append(failure)
+                if choosy and failure.code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    # It is there, so it comes before those that could not be reached.
+                    attempts.insert(sum(first for _, first in attempts), (broker, False))
+                elif choosy and failure.code != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    attempts.append((broker, False))
+            else:
+                self._channels.answered(broker, getattr(response, "brokers", None))
+                return response
+        refusals = [failure for failure in failures if failure.code == grpc.StatusCode.RESOURCE_EXHAUSTED]
+        last = (refusals or failures)[-1]
+        raise self._diagnosed(last) from last.__cause__
 
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
-        with self._lock:
-            stub = self._stub = self._stub or self._connect()
+    def _connected(self, broker: str, *, hasty: bool = False) -> Iterator[Any]:
+        stub = self._channels.stub(broker, hasty=hasty)
         try:
             yield stub
         except grpc.RpcError as error:
-            raise self._explained(error, stub) from error
+            raise self._explained(error, broker, stub) from error
         except ValueError as error:
             # gRPC's way of saying that another thread has just dropped the channel.
-            raise UnreachableError("The connection to the broker was lost. Try again.") from error
+            raise _FailedHereError(broker, grpc.StatusCode.CANCELLED) from error
 
-    def _connect(self) -> Any:
-        identity = read_identity(self._folder).unexpired()
-        where = address(identity.membership.host, identity.membership.broker_port)
-        options = channel_options(identity.membership.host)
-        self._channel = grpc.secure_channel(f"dns:///{where}", channel_credentials(identity), options)
-        return BrokerStub(self._channel)
-
-    def _drop(self, stub: Any) -> None:
-        with self._lock:
-            if self._channel and self._stub is stub:
-                self._channel.close()
-                self._channel = self._stub = None
-
-    def _explained(self, error: grpc.RpcError, stub: Any) -> HashfedError:
+    def _explained(self, error: grpc.RpcError, broker: str, stub: Any) -> HashfedError:
         code, reason = error.code(), (error.details() or "")[:2000]
         if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION):
-            self._drop(stub)
+            self._channels.drop(broker, stub)
             note_refusal(self._folder, reason)
             return ShutOutError(reason)
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return HashfedError(
                 "The coordinator is too old for this. Ask its operator to do it, or to upgrade."
             )
-        if code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED):
+        if code == grpc.StatusCode.INVALID_ARGUMENT:
             return HashfedError(f"The broker refused: {reason}")
-        if code == grpc.StatusCode.CANCELLED:
-            return UnreachableError("The connection to the broker was closed. Try again.")
-        self._drop(stub)
+        if code not in _STILL_CONNECTED:
+            self._channels.drop(broker, stub)
+        return _FailedHereError(broker, code, reason)
+
+    def _diagnosed(self, failure: _FailedHereError) -> HashfedError:
+        if failure.code in _STILL_CONNECTED:
+            return failure
         try:
             # The gateway tells a broken network from a broker that is only starting, or has a new port.
             port = greet(self._folder).broker_port
         except HashfedError as cause:
             return cause
+        finally:
+            self._channels.read_again()
         return UnreachableError(
             f"The coordinator is up, but its broker did not answer on port {port}. "
             "It may be starting, so try again; if this lasts, check that the port is open, at any proxy too."

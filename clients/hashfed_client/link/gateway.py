@@ -27,6 +27,7 @@ from hashfed_client.identity import (
     ShutOutError,
     read_identity,
     trusting,
+    update_membership,
 )
 from hashfed_client.link.proxies import http_client, proxy_address, proxy_for
 from hashfed_client.link.renewal import follow_authority
@@ -97,9 +98,7 @@ def greet(folder: OwnerFolder, moved_to: str | None = None) -> Hello:
         address(host, port), HELLO_PATH, trusting(identity.authority, identity.next_authority), Hello
     )
     follow_authority(folder, hello)
-    membership = known.model_copy(update={"host": host, "port": port, "broker_port": hello.broker_port})
-    if membership != known:
-        membership.save(folder.state)
+    update_membership(folder, host=host, port=port, broker_port=hello.broker_port, brokers=hello.brokers)
     return hello
 
 
@@ -153,7 +152,7 @@ def join(folder: OwnerFolder, invite: Invite, other_address: str | None = None) 
     host, port = _host_and_port(other_address) if other_address else (invite.host, invite.port)
     where = address(host, port)
     authority = _authority_at(where, invite.authority)
-    broker_port = _call(where, HELLO_PATH, trusting(authority), Hello).broker_port
+    hello = _call(where, HELLO_PATH, trusting(authority), Hello)
     # The key is stored first, so that a second attempt can collect a certificate whose delivery failed.
     new_key = folder.state / f"new-{hashlib.sha256(invite.secret.encode()).hexdigest()[:8]}.key"
     if not new_key.exists():
@@ -167,8 +166,10 @@ def join(folder: OwnerFolder, invite: Invite, other_address: str | None = None) 
     (folder.state / NEXT_FILE).unlink(missing_ok=True)
     write_atomically(folder.state / AUTHORITY_FILE, certificates.to_pem(authority))
     write_atomically(folder.state / CERTIFICATE_FILE, admission.certificate.encode())
-    facts = admission.model_dump(exclude={"certificate"})
-    Membership(host=host, port=port, broker_port=broker_port, **facts).save(folder.state)
+    facts = admission.model_dump(exclude={"certificate"}) | hello.model_dump(
+        include={"broker_port", "brokers"}
+    )
+    Membership(host=host, port=port, **facts).save(folder.state)
     move_durably(new_key, folder.state / KEY_FILE)
     write_standing(folder, None)
     for unused in folder.state.glob("new-*.key"):

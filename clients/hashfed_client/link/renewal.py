@@ -13,14 +13,13 @@ from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import (
     AUTHORITY_FILE,
     CERTIFICATE_FILE,
+    LOCK_FILE,
     NEXT_FILE,
     WAY_BACK,
     Identity,
     ShutOutError,
     read_identity,
 )
-
-_LOCK_FILE = "identity.lock"
 
 
 def renewal_request(identity: Identity) -> pb.RenewRequest | None:
@@ -32,7 +31,7 @@ def renewal_request(identity: Identity) -> pb.RenewRequest | None:
 
 
 def keep_renewal(folder: OwnerFolder, response: pb.RenewResponse) -> None:
-    with locked(folder.state / _LOCK_FILE):
+    with locked(folder.state / LOCK_FILE):
         identity = read_identity(folder)
         # The authority may have changed during the call.
         if certificates.is_issued_by(_parsed(response.certificate), identity.authority):
@@ -50,7 +49,7 @@ def follow_authority(folder: OwnerFolder, hello: Hello) -> None:
     """Note or take up the next authority. `hello` must have come over TLS that the owner trusts."""
     current, state = _parsed(hello.authority.encode()), folder.state
     announced = _parsed(hello.next_authority.encode()) if hello.next_authority else None
-    with locked(state / _LOCK_FILE):
+    with locked(state / LOCK_FILE):
         identity = read_identity(folder)
         if current == identity.next_authority:
             if identity.next_certificate is None:

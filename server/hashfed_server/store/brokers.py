@@ -9,10 +9,8 @@ from hashfed.errors import HashfedError, did_you_mean
 from hashfed.runtime.database import BaseDatabase
 from hashfed.runtime.statements import upsert
 from hashfed.trust import certificates
+from hashfed.wire.protocol import FIRST_BROKER
 from hashfed_server.store.audit import COORDINATOR, record
-
-FIRST = ""
-"""Stands for the address of the broker that `serve` runs, which coordinator.yaml may change."""
 
 _brokers = sa.table("brokers", *map(sa.column, ("address", "public_key", "certificates", "status")))
 
@@ -40,7 +38,7 @@ class Brokers:
             return {row.address: BrokerRecord(*row) for row in sorted(connection.execute(_brokers.select()))}
 
     def get(self, address: str) -> BrokerRecord:
-        added = {name: found for name, found in self.all().items() if name != FIRST}
+        added = {name: found for name, found in self.all().items() if name != FIRST_BROKER}
         if address not in added:
             raise HashfedError(
                 f"No added broker has the address {address[:300]!r}.{did_you_mean(address, added)} "

@@ -17,6 +17,8 @@ class Hello(BaseModel, frozen=True):
     time: float
     next_authority: str = ""
     """The certificate of the authority that is to replace `authority`, if any."""
+    brokers: list[str] = []
+    """The addresses of the added brokers."""
 
 
 class Application(BaseModel, frozen=True):

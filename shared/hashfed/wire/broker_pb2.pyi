@@ -6,6 +6,9 @@ The broker compares queries with owners' codes and merges the hits.
 Every call needs mutual TLS. The caller is whoever its certificate names; no request has a field
 for the sender, so nobody can act for another owner. The metadata entry `hashfed-protocol` gives
 the caller's protocol version. Codes are packed most significant bit first, with 1 for +1.
+
+Where there are several brokers, a call that ends with UNAVAILABLE or RESOURCE_EXHAUSTED may succeed
+at another. With the metadata entry `hashfed-choosy`, a broker refuses a call that another can answer better.
 """
 
 from collections import abc as _abc
@@ -404,6 +407,7 @@ class SearchResponse(_message.Message):
     RANKINGS_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
     BY_CONTENT_FIELD_NUMBER: _builtins.int
+    BROKERS_FIELD_NUMBER: _builtins.int
     COMPARED_FIELD_NUMBER: _builtins.int
     by_content: _builtins.bool
     """The content queries were used. A broker from before detail codes ignores them."""
@@ -413,17 +417,22 @@ class SearchResponse(_message.Message):
     def rankings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ranking]: ...
     @_builtins.property
     def gaps(self) -> _containers.ScalarMap[_builtins.str, Global___Gap.ValueType]: ...
+    @_builtins.property
+    def brokers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The addresses of the added brokers, as HOST:PORT."""
+
     def __init__(
         self,
         *,
         rankings: _abc.Iterable[Global___Ranking] | None = ...,
         gaps: _abc.Mapping[_builtins.str, Global___Gap.ValueType] | None = ...,
         by_content: _builtins.bool = ...,
+        brokers: _abc.Iterable[_builtins.str] | None = ...,
         compared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_content", b"by_content", "compared", b"compared", "gaps", b"gaps", "rankings", b"rankings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brokers", b"brokers", "by_content", b"by_content", "compared", b"compared", "gaps", b"gaps", "rankings", b"rankings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -677,6 +686,7 @@ class SyncResponse(_message.Message):
     OTHER_STAMP_FIELD_NUMBER: _builtins.int
     LACKS_REVISION_FIELD_NUMBER: _builtins.int
     OVER_QUOTA_FIELD_NUMBER: _builtins.int
+    BROKERS_FIELD_NUMBER: _builtins.int
     last: _builtins.int
     """The last number that the broker has stored in the request's edition."""
     live: _builtins.bool
@@ -688,6 +698,10 @@ class SyncResponse(_message.Message):
     lacks_revision: _builtins.bool
     over_quota: _builtins.str
     """Why there is no room for the changes. Only their removals were applied."""
+    @_builtins.property
+    def brokers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in SearchResponse."""
+
     def __init__(
         self,
         *,
@@ -697,10 +711,11 @@ class SyncResponse(_message.Message):
         other_stamp: _builtins.str = ...,
         lacks_revision: _builtins.bool = ...,
         over_quota: _builtins.str = ...,
+        brokers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_details", b"_details", "details", b"details"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_details", b"_details", "details", b"details", "lacks_revision", b"lacks_revision", "last", b"last", "live", b"live", "other_stamp", b"other_stamp", "over_quota", b"over_quota"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_details", b"_details", "brokers", b"brokers", "details", b"details", "lacks_revision", b"lacks_revision", "last", b"last", "live", b"live", "other_stamp", b"other_stamp", "over_quota", b"over_quota"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__details: _TypeAlias = _typing.Literal["details"]  # noqa: Y015
     _WhichOneofArgType__details: _TypeAlias = _typing.Literal["_details", b"_details"]  # noqa: Y015
@@ -809,6 +824,7 @@ class Question(_message.Message):
     SEARCH_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    BROKERS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     asker: _builtins.str
     seconds: _builtins.float
@@ -817,6 +833,10 @@ class Question(_message.Message):
     def search(self) -> Global___HeldSearch: ...
     @_builtins.property
     def preview(self) -> Global___PreviewRequest: ...
+    @_builtins.property
+    def brokers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in SearchResponse, in a question of neither kind. Another one comes when they change."""
+
     def __init__(
         self,
         *,
@@ -825,10 +845,11 @@ class Question(_message.Message):
         search: Global___HeldSearch | None = ...,
         preview: Global___PreviewRequest | None = ...,
         seconds: _builtins.float = ...,
+        brokers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "preview", b"preview", "search", b"search"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asker", b"asker", "kind", b"kind", "number", b"number", "preview", b"preview", "search", b"search", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asker", b"asker", "brokers", b"brokers", "kind", b"kind", "number", b"number", "preview", b"preview", "search", b"search", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["search", "preview"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

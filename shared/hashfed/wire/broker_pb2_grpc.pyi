@@ -6,6 +6,9 @@ The broker compares queries with owners' codes and merges the hits.
 Every call needs mutual TLS. The caller is whoever its certificate names; no request has a field
 for the sender, so nobody can act for another owner. The metadata entry `hashfed-protocol` gives
 the caller's protocol version. Codes are packed most significant bit first, with 1 for +1.
+
+Where there are several brokers, a call that ends with UNAVAILABLE or RESOURCE_EXHAUSTED may succeed
+at another. With the metadata entry `hashfed-choosy`, a broker refuses a call that another can answer better.
 """
 
 from collections import abc as _abc

@@ -8,11 +8,15 @@ from hashfed.errors import HashfedError
 VERSION = 1
 OLDEST_VERSION = 1
 VERSION_HEADER = "hashfed-protocol"
+CHOOSY_HEADER = "hashfed-choosy"
+"""The caller knows other brokers, and would rather try them than get a stale or partial answer."""
 HOLD_HEADER = "hashfed-hold"
 """Lets the gateway hold a poll for Flower's messages until there is one, for HOLD_SECONDS at most."""
 HOLD_SECONDS = 20
 KEEP_ALIVE_SECONDS = 50
 """How long a client keeps an idle HTTP connection. Servers keep it for longer."""
+FIRST_BROKER = ""
+"""Stands for the address of the broker that `serve` runs, which owners may know by several names."""
 
 MAX_K = 10_000
 MAX_BATCH = 1_000

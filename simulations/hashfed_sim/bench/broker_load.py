@@ -12,7 +12,7 @@ from hashfed.trust.invites import address
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.broker_pb2_grpc import BrokerStub
 from hashfed_client.identity import Identity
-from hashfed_client.link.broker import channel_credentials, channel_options
+from hashfed_client.link.channels import channel_credentials, channel_options
 
 
 @dataclass
