@@ -13,11 +13,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import psutil
-import psycopg
 
 from hashfed.errors import HashfedError
 from hashfed.runtime.children import Child, run_as_child
+from hashfed_server.store.databases import NEEDS_EXTRA
 from hashfed_sim.local import free_ports, wait_for
+
+try:
+    import psycopg
+except ImportError as error:
+    raise HashfedError(NEEDS_EXTRA) from error
 
 # PostgreSQL refuses to run as root.
 _USER = "nobody" if os.geteuid() == 0 else None
@@ -51,7 +56,7 @@ class LocalPostgres:
             "dynamic_shared_memory_type": "mmap",
             "fsync": durable,
         }
-        self._command = [str(programs / "postgres"), "-D", "data"]
+        self._command = [str(programs / "postgres"), "-D", str(self._root / "data")]
         self._command += [f"--{name}={value}" for name, value in settings.items()]
         self._child: Child | None = None
         self.start()
@@ -74,7 +79,7 @@ class LocalPostgres:
             if self._child is None or self._child.poll() is not None:
                 # It refuses to start until the system has cleared away the last of a killed one.
                 with (self._root / "log").open("ab") as log:
-                    self._child = Child(__name__, [str(self._root), *self._command], output=log)
+                    self._child = Child(__name__, self._command, output=log)
             with suppress(psycopg.OperationalError), self.connect("postgres"):
                 return True
             return False
@@ -102,4 +107,4 @@ class LocalPostgres:
 
 
 if __name__ == "__main__":
-    run_as_child(lambda: subprocess.run(sys.argv[2:], cwd=sys.argv[1], user=_USER, stdin=subprocess.DEVNULL))
+    run_as_child(lambda: subprocess.run(sys.argv[1:], cwd="/", user=_USER, stdin=subprocess.DEVNULL))

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 Part = Literal["coordinator", "codes"]
 
+NEEDS_EXTRA = (
+    "PostgreSQL needs the extra `postgres`. In hashfed's clone, run `pip install --constraint "
+    "constraints.txt '.[postgres]'`."
+)
 MIGRATIONS = Path(__file__).parent / "migrations"
 # The code space comes last, so a database that has one has everything.
 _PARTS: tuple[Part, ...] = ("codes", "coordinator")
@@ -39,10 +43,7 @@ def open_postgres(url: str, folder: Path, part: Part, *, create: bool = False) -
     try:
         from hashfed_server.store.postgres import PostgresDatabase
     except ImportError as error:
-        raise HashfedError(
-            "PostgreSQL needs the extra `postgres`. In hashfed's clone, run `pip install --constraint "
-            "constraints.txt '.[postgres]'`."
-        ) from error
+        raise HashfedError(NEEDS_EXTRA) from error
     database = PostgresDatabase(url, folder / PASSWORD_FILE, schema_of(part))
     database.open(MIGRATIONS / part, create=create)
     return database

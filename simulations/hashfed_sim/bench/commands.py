@@ -36,8 +36,9 @@ def _register(name: str, summary: str) -> None:
         plots: Annotated[Path | None, typer.Option(help="A folder for plots, if a part draws any.")] = None,
         against: Annotated[
             Path | None,
-            typer.Option(help="Another release's source folder, for `bench owner` to measure too."),
+            typer.Option(help="Another release's source folder, for `owner` and `broker` to measure too."),
         ] = None,
+        items: Annotated[int, typer.Option(min=10_000, help="How many codes `broker` serves.")] = 1_000_000,
         as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     ) -> None:
         benchmark = import_module(f"hashfed_sim.bench.{name}")
@@ -46,9 +47,8 @@ def _register(name: str, summary: str) -> None:
                 raise HashfedError(
                     f"bench {name} has no part {part!r}. Choose from {', '.join(benchmark.PARTS)}."
                 )
-        typer.echo(
-            render(benchmark.run(BenchOptions(data, quick, tuple(only or ()), plots, against)), as_json)
-        )
+        options = BenchOptions(data, quick, tuple(only or ()), plots, against, items)
+        typer.echo(render(benchmark.run(options), as_json))
 
 
 for _name, _summary in _BENCHMARKS.items():

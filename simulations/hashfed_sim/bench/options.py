@@ -17,6 +17,8 @@ class BenchOptions:
     """The folder for the parts that draw a plot; without it they draw none."""
     against: Path | None = None
     """The source folder of another release, for the benchmarks that can measure it too."""
+    items: int = 1_000_000
+    """The number of codes at the broker."""
 
     def wants(self, part: str) -> bool:
         return not self.only or part in self.only
