@@ -1,5 +1,6 @@
 """A coordinator's folder: `coordinator.yaml`, and the state that hashfed keeps beside it."""
 
+import re
 import secrets
 import shutil
 import tempfile
@@ -16,8 +17,9 @@ from hashfed.space.codespace import CodeSpace
 from hashfed.storage import move_durably, write_atomically
 from hashfed.trust import certificates
 from hashfed.trust.invites import Invite
+from hashfed.wire.protocol import FIRST_BROKER
 from hashfed_server.authority import Authority
-from hashfed_server.authority.files import CERTIFICATE_FILE, AuthorityFiles, write_authority
+from hashfed_server.authority.files import CERTIFICATE_FILE, KEY_FILE, AuthorityFiles, write_authority
 from hashfed_server.cohort.store import Cohorts
 from hashfed_server.settings import Settings
 from hashfed_server.store.audit import Audit
@@ -67,8 +69,11 @@ class CoordinatorFolder:
             if settings.database:
                 copy_to_postgres(draft, settings.database, path)
                 delete_sqlite(draft)
+            unset = {"outage_seconds"} - settings.model_fields_set
             text = yaml.safe_dump(
-                settings.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True
+                settings.model_dump(mode="json", exclude_none=True, exclude=unset),
+                sort_keys=False,
+                allow_unicode=True,
             )
             write_atomically(path / SETTINGS_FILE, text.encode())
             move_durably(draft, path / STATE_FOLDER)
@@ -109,6 +114,19 @@ class CoordinatorFolder:
     def codes(self) -> CodeStore:
         return CodeStore(self._open("codes"))
 
+    def broker_state(self, address: str) -> Path:
+        """Where the broker at `address` keeps its own files."""
+        return (
+            self.state
+            if address == FIRST_BROKER
+            else self.state / re.sub(r"[^\w.]+", "-", f"broker {address}")
+        )
+
+    @property
+    def has_authority(self) -> bool:
+        """False in the folder of a broker on another machine."""
+        return (self.state / KEY_FILE).exists()
+
     @property
     def authority(self) -> Authority:
         return self.authorities.read().current
@@ -141,9 +159,10 @@ class CoordinatorFolder:
         )
 
     def revoke(self, name: str) -> None:
+        has_codes = name in self.codes.live_owners()
         self.roster.revoke(name)
         self.codes.forget(name)
-        # A running broker deletes its own too, but this one may be stopped.
-        for file in self.state.glob(f"**/{SNAPSHOT_FOLDER}/*"):
+        # A running broker deletes its own too, but one may be stopped.
+        for file in self.state.glob(f"**/{SNAPSHOT_FOLDER}/*") if has_codes else ():
             file.unlink(missing_ok=True)
         self.codes.erase()

@@ -13,16 +13,17 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
 from hashfed.errors import HashfedError, StorageError
-from hashfed.runtime.logs import log
+from hashfed.runtime.logs import Once
 from hashfed.trust import certificates
 from hashfed.wire import protocol
 from hashfed.wire.admission import HELLO_PATH, JOIN_PATH, Admission, Application, Hello
 from hashfed_server import fleet
-from hashfed_server.broker.metrics import METRICS_FILE
+from hashfed_server.broker.metrics import METRICS_FILE, BrokerStatus
 from hashfed_server.fleet import GatewayError
 from hashfed_server.flower.superlink import SuperLink
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.store.audit import STRANGER
+from hashfed_server.store.databases import told_to_owners
 from hashfed_server.store.roster import NotAdmittedError, RosterView, admitted
 
 _MOST_APPLICATION_BYTES = 16_384
@@ -51,6 +52,7 @@ class Gateway:
         self._folder = folder
         self._superlink = superlink
         self._readiness = readiness
+        self._trouble = Once()
         self._roster = RosterView(folder.roster)
         # Those of the TLS that it speaks. `serve` makes a new gateway when they change.
         self._authorities = folder.authorities.read()
@@ -94,6 +96,7 @@ class Gateway:
             next_authority=certificates.to_pem(following.certificate).decode() if following else "",
             broker_port=self._folder.settings.broker_port,
             time=time.time(),
+            brokers=BrokerStatus.read(self._folder.state).brokers,
         )
 
     async def _join(self, request: Request) -> Admission:
@@ -144,6 +147,7 @@ class Gateway:
 
     def _node_of(self, request: Request, public_key: bytes) -> tuple[SuperLink, int]:
         self._roster.refresh()
+        self._trouble.clear()
         owner = self._roster.by_key.get(public_key)
         request.state.actor = owner.name if owner else STRANGER
         admitted(owner)
@@ -166,8 +170,8 @@ class Gateway:
     async def _refuse(self, request: Request, error: Exception) -> Response:
         reason = str(error)
         if isinstance(error, StorageError):
-            log.error("%s", error)
-            status, reason = 503, "The coordinator cannot write to its disk. Tell its operator."
+            self._trouble.warn(str(error))
+            status, reason = 503, told_to_owners(error)
         elif isinstance(error, GatewayError):
             status = error.status
         else:

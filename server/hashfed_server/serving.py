@@ -5,11 +5,11 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, OutageError
 from hashfed.runtime.children import Child
 from hashfed.runtime.http import http_thread
 from hashfed.runtime.locks import only_instance
-from hashfed.runtime.logs import log
+from hashfed.runtime.logs import Once, log
 from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed_server.broker.metrics import BrokerStatus
@@ -33,14 +33,18 @@ def serve(folder: CoordinatorFolder, *, with_flower: bool = True) -> None:
 
 
 def listen(folder: CoordinatorFolder, key: str, port: int) -> socket.socket:
-    interface = folder.settings.interface
+    remedy = f"change `{key}` or `listen` in {folder.path / SETTINGS_FILE}"
+    return listen_on(folder.settings.interface, port, remedy)
+
+
+def listen_on(interface: str, port: int, remedy: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in interface else socket.AF_INET
         return socket.create_server((interface, port), family=family, backlog=1024)
     except OSError as error:
         raise HashfedError(
             f"Cannot listen on {address(interface, port)}: {error.strerror}. "
-            f"Stop whatever has the port, or change `{key}` or `listen` in {folder.path / SETTINGS_FILE}."
+            f"Stop whatever has the port, or {remedy}."
         ) from error
 
 
@@ -52,6 +56,7 @@ class _Supervisor:
         self._broker: Child | None = None
         self._superlink: SuperLink | None = None
         self._failed_starts = {"broker": 0, "flower": 0}
+        self._has_database, self._trouble = True, Once()
 
     def run(self) -> None:
         """Returns when the certificate is due for renewal, or the authority's key is being replaced.
@@ -67,9 +72,11 @@ class _Supervisor:
         while not certificates.is_due(certificate) and self._folder.authorities.stamp() == authorities:
             if not gateway.is_alive():
                 raise HashfedError("The gateway stopped. Start the coordinator again.")
-            self._supervise_broker()
-            if self._with_flower:
-                self._supervise_flower()
+            # A part that stopped for want of the database could not start without it either.
+            if self._reach_database():
+                self._supervise_broker()
+                if self._with_flower:
+                    self._supervise_flower()
             readiness = self._readiness()
             self._failed_starts.update({part: 0 for part, ready in readiness.items() if ready})
             if all(readiness.values()) and not was_ready:
@@ -89,7 +96,20 @@ class _Supervisor:
         if self._with_flower:
             superlink = self._superlink
             parts["flower"] = superlink is not None and bool(superlink.url)
+        if self._folder.database.is_shared:
+            parts["database"] = self._has_database
         return parts
+
+    def _reach_database(self) -> bool:
+        try:
+            if self._folder.database.is_shared:
+                self._folder.roster.stamp()
+            self._has_database = True
+            self._trouble.clear()
+        except OutageError as error:
+            self._has_database = False
+            self._trouble.warn(str(error))
+        return self._has_database
 
     def _start_gateway(self) -> threading.Thread:
         folder = self._folder

@@ -70,6 +70,8 @@ class Settings(Section):
     """Older entries of the audit log are merged into totals."""
     database: Annotated[str, AfterValidator(_checked_url)] | None = None
     """The PostgreSQL database that holds the state, in place of SQLite files."""
+    outage_seconds: Annotated[float, Field(ge=0)] = 60
+    """How long a broker that cannot reach that database goes on answering searches."""
 
     @model_validator(mode="after")
     def _has_two_ports(self) -> Self:

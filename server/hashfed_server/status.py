@@ -8,7 +8,8 @@ from hashfed.space.revisions import history
 from hashfed.tables import Table, moment
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.flower import Status
-from hashfed_server.broker.metrics import BrokerStatus, OwnerPresence
+from hashfed_server.broker.listing import SERVING, ListedBroker, list_brokers
+from hashfed_server.broker.metrics import OwnerPresence
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.recovery import RECOVER
 
@@ -50,6 +51,7 @@ class FederationStatus:
     p99_ms: float | None
     owners: list[MemberStatus]
     cohorts: list[dict[str, Any]] = field(default_factory=list)
+    brokers: list[ListedBroker] = field(default_factory=list)
 
     def table(self) -> Table:
         table = Table(
@@ -80,7 +82,8 @@ class FederationStatus:
 def federation_status(folder: CoordinatorFolder) -> FederationStatus:
     space, all_terms = folder.roster.space(), folder.codes.terms()
     revisions = {revision.fingerprint: revision.number for revision in history(space)}
-    serving, broker_status = is_running(folder.lock_file), BrokerStatus.read(folder.state)
+    brokers, broker_status = list_brokers(folder)
+    serving = is_running(folder.lock_file) if folder.has_authority else brokers[0].state == SERVING
     owners = {}
     for name, owner in folder.roster.owners().items():
         if owner.revoked:
@@ -88,12 +91,11 @@ def federation_status(folder: CoordinatorFolder) -> FederationStatus:
             continue
         status = Status.model_validate_json(owner.status or "{}")
         presence, terms = broker_status.holdings.get(name, OwnerPresence()), all_terms.get(name, pb.Terms())
-        online = serving and broker_status.is_fresh and presence.online
-        state = "stopped" if status.state == "training" and serving and not online else status.state
+        state = "stopped" if status.state == "training" and serving and not presence.online else status.state
         owners[name] = MemberStatus(
             name=name,
             state=AHEAD if presence.ahead else state if owner.status else "joined",
-            online=online,
+            online=presence.online,
             progress=status.progress,
             codes=("hold" if terms.hold else "publish") if name in all_terms else None,
             items=presence.counts,
@@ -119,4 +121,5 @@ def federation_status(folder: CoordinatorFolder) -> FederationStatus:
         p99_ms=broker_status.p99_ms,
         owners=[owners[name] for name in sorted(owners)],
         cohorts=[cohort.summary() for cohort in folder.cohorts.all().values()],
+        brokers=brokers,
     )

@@ -22,6 +22,7 @@ from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed_server.authority import replacement
 from hashfed_server.authority.files import KEY_FILE, NEXT_FILE
+from hashfed_server.broker.listing import SERVING, list_brokers
 from hashfed_server.broker.metrics import BrokerStatus
 from hashfed_server.folder import SETTINGS_FILE, STATE_FOLDER, CoordinatorFolder
 from hashfed_server.moving import chosen_database, settings_naming
@@ -161,9 +162,7 @@ def _certificates(folder: CoordinatorFolder) -> str:
 
 
 def _classes(folder: CoordinatorFolder) -> str:
-    if ahead := [
-        name for name, presence in BrokerStatus.read(folder.state).holdings.items() if presence.ahead
-    ]:
+    if ahead := [name for name, presence in list_brokers(folder)[1].holdings.items() if presence.ahead]:
         raise HashfedError(f"{', '.join(ahead)} {LOST_CLASSES}")
     return f"No owner has been found with a later revision than {folder.roster.space().revision}."
 
@@ -188,7 +187,13 @@ def _database(folder: CoordinatorFolder) -> str:
     if not (url := folder.settings.database):
         return f"SQLite, in {folder.state}."
     check_private(*folder.path.glob(PASSWORD_FILE))
-    return open_postgres(url, folder.path, "codes").describe()
+    found, (_, *added) = open_postgres(url, folder.path, "codes").describe(), list_brokers(folder)[0]
+    if troubled := [f"{one.address} ({one.state})" for one in added if one.state != SERVING]:
+        raise HashfedError(
+            f"These added brokers do not serve: {', '.join(troubled)}. Start or certify them, or run "
+            "`hashfed coordinator broker remove ADDRESS`."
+        )
+    return f"{found} Added brokers: {', '.join(one.address for one in added) or 'none'}."
 
 
 def checkup(path: Path) -> Table:

@@ -60,5 +60,6 @@ def finish(folder: CoordinatorFolder, *, now: bool) -> str:
     return (
         f"Retired the old key. The authority's fingerprint is {known.next.fingerprint}.\n"
         + (f"Send a new invite to {', '.join(invited)}." if invited else "Nobody needs a new invite.")
+        + " Certify again each broker that runs on another machine." * folder.database.is_shared
         + f" Make a backup, and give {folder.authority_file} to any monitor."
     )

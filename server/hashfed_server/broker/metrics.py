@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from pydantic import BaseModel
 
 from hashfed.storage import write_atomically
+from hashfed_server.settings import Quota
 
 METRICS_FILE = "broker.prom"
 _STATUS_FILE = "broker.json"
@@ -32,21 +33,32 @@ class BrokerStatus(BaseModel, frozen=True):
     queries_per_second: float = 0
     p50_ms: float | None = None
     p99_ms: float | None = None
+    applied: int = 0
+    """The number up to which it has the change log, where brokers share one."""
+    brokers: list[str] = []
+    """The addresses of the added brokers."""
+    quota: Quota | None = None
+
+    @classmethod
+    def parse(cls, content: str | bytes | None) -> "BrokerStatus":
+        try:
+            return cls.model_validate_json(content or "{}")
+        except ValueError:
+            return cls()
 
     @classmethod
     def read(cls, state: Path) -> "BrokerStatus":
         try:
-            return cls.model_validate_json((state / _STATUS_FILE).read_bytes())
-        except (FileNotFoundError, ValueError):
+            return cls.parse((state / _STATUS_FILE).read_bytes())
+        except FileNotFoundError:
             return cls()
 
     @staticmethod
     def expire(state: Path) -> None:
         """Keep the last counts, but stop vouching for a broker that is gone."""
-        write_atomically(
-            state / _STATUS_FILE,
-            BrokerStatus(holdings=BrokerStatus.read(state).holdings).model_dump_json().encode(),
-        )
+        last = BrokerStatus.read(state)
+        kept = BrokerStatus(holdings=last.holdings, brokers=last.brokers)
+        write_atomically(state / _STATUS_FILE, kept.model_dump_json().encode())
 
     @property
     def is_fresh(self) -> bool:
@@ -57,7 +69,7 @@ class BrokerMetrics:
     def __init__(self, state: Path) -> None:
         self._state = state
         self._recent: deque[tuple[float, int, float]] = deque()
-        self._written = BrokerStatus()
+        self._facts, self._written = BrokerStatus(), 0.0
         self._registry = registry = CollectorRegistry()
         self._queries = Counter("hashfed_queries", "Queries answered.", registry=registry)
         self._partial = Counter(
@@ -83,30 +95,27 @@ class BrokerMetrics:
         if partial:
             self._partial.inc()
 
-    def write(self, presences: dict[str, OwnerPresence]) -> None:
+    def write(self, facts: BrokerStatus) -> BrokerStatus | None:
+        """Write `facts` with the time and the load. None where an idle broker has just written the same."""
         now = time.time()
-        if (
-            not self._recent
-            and presences == self._written.holdings
-            and 0 < now - self._written.time < _IDLE_SECONDS
-        ):
-            return
+        if not self._recent and facts == self._facts and 0 < now - self._written < _IDLE_SECONDS:
+            return None
         while self._recent and self._recent[0][0] < now - _WINDOW_SECONDS:
             self._recent.popleft()
         recent = self._recent.copy()
         # A sample keeps this quick under load.
         sample = [1000 * seconds for _, _, seconds in list(recent)[:: len(recent) // 2000 + 1]]
-        p50, p99 = np.percentile(sample, [50, 99]) if sample else (None, None)
+        p50, p99 = np.percentile(sample, [50, 99]).tolist() if sample else (None, None)
         rate = sum(queries for _, queries, _ in recent) / _WINDOW_SECONDS
-        broker_status = BrokerStatus(
-            time=now, holdings=presences, queries_per_second=rate, p50_ms=p50, p99_ms=p99
-        )
+        load = {"time": now, "queries_per_second": rate, "p50_ms": p50, "p99_ms": p99}
+        broker_status = facts.model_copy(update=load)
         write_atomically(self._state / _STATUS_FILE, broker_status.model_dump_json().encode(), durable=False)
-        self._written = broker_status
+        self._facts, self._written = facts, now
 
         self._items.clear()
         self._online.clear()
-        for owner, presence in presences.items():
+        for owner, presence in facts.holdings.items():
             self._items.labels(owner).set(sum(presence.counts.values()))
             self._online.labels(owner).set(presence.online)
         write_atomically(self._state / METRICS_FILE, generate_latest(self._registry), durable=False)
+        return broker_status

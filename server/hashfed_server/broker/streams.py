@@ -1,7 +1,7 @@
 """The broker's end of the stream that an owner keeps open."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from itertools import count, islice
 
 from hashfed.errors import HashfedError
@@ -41,10 +41,13 @@ class Stream:
         finally:
             del self._waiting[number]
 
+    def announce(self, brokers: Sequence[str]) -> None:
+        """Confirm that the stream is open, and name the added brokers."""
+        self._outbox.put_nowait(pb.Question(brokers=brokers))
+
     async def questions(self) -> AsyncIterator[pb.Question]:
-        yield pb.Question()
         while question := await self._outbox.get():
-            if question.number in self._waiting:
+            if not question.number or question.number in self._waiting:
                 yield question
         if self._reason:
             raise self._reason

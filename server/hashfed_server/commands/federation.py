@@ -129,11 +129,14 @@ def invite(
 
 @app.command()
 def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
-    """Show each owner's state, items and revision."""
+    """Show each owner's state, items and revision, and how far each broker is behind."""
+    from hashfed_server.broker.listing import broker_table
     from hashfed_server.status import federation_status
 
-    found = federation_status(open_folder(folder))
+    found = federation_status(coordinator := open_folder(folder))
     typer.echo(json.dumps(asdict(found), indent=2) if as_json else found.table().text())
+    if coordinator.database.is_shared and not as_json:
+        typer.echo(f"\n{broker_table(found.brokers).text()}")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
 
-from hashfed.errors import HashfedError, StorageError
+from hashfed.errors import HashfedError, OutageError, StorageError
 from hashfed.runtime.database import BaseDatabase, Database
 from hashfed_server.store.urls import PASSWORD_FILE
 
@@ -20,10 +20,17 @@ NEEDS_EXTRA = (
     "PostgreSQL needs the extra `postgres`. In hashfed's clone, run `pip install --constraint "
     "constraints.txt '.[postgres]'`."
 )
+DATABASE_AWAY = "The coordinator cannot use its database. Try again later, or tell its operator."
 MIGRATIONS = Path(__file__).parent / "migrations"
 # The code space comes last, so a database that has one has everything.
 _PARTS: tuple[Part, ...] = ("codes", "coordinator")
 _COPIED_ROWS = 20_000
+
+
+def told_to_owners(error: StorageError) -> str:
+    """Without the file or the URL, which are for the operator's log."""
+    full = "The coordinator cannot write to its disk. Tell its operator."
+    return DATABASE_AWAY if isinstance(error, OutageError) else full
 
 
 def schema_of(part: Part) -> str:

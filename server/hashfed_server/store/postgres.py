@@ -82,7 +82,6 @@ class PostgresDatabase(BaseDatabase):
         connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
 
     def notifications(self) -> Iterator[None]:
-        """Yields at once, and after each transaction that called `notify`, until the connection is lost."""
         with self._explaining(), self._connect(autocommit=True) as connection:
             connection.execute(f"LISTEN {_CHANNEL}")
             yield

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -209,16 +210,18 @@ class RosterView:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._stamp: object = None
+        self._lock = threading.Lock()
         self.refresh()
 
     def refresh(self) -> bool:
         """Whether it read the roster again."""
-        stamp = self._roster.stamp()
-        if stamp == self._stamp:
+        if self._roster.stamp() == self._stamp:
             return False
-        owners = self._roster.owners().values()
-        self.space = self._roster.space()
-        self.by_key = {owner.public_key: owner for owner in owners}
-        self.members = {owner.name: owner for owner in owners if not owner.revoked}
-        self._stamp = stamp
+        # Or a thread could put an earlier state in place of a later one.
+        with self._lock:
+            stamp, owners = self._roster.stamp(), self._roster.owners().values()
+            self.space = self._roster.space()
+            self.by_key = {owner.public_key: owner for owner in owners}
+            self.members = {owner.name: owner for owner in owners if not owner.revoked}
+            self._stamp = stamp
         return True

@@ -94,6 +94,10 @@ class BaseDatabase(ABC):
     def notify(self, connection: sa.Connection) -> None:  # noqa: B027
         """Wake the brokers that share the database, once the transaction commits."""
 
+    def notifications(self) -> Iterator[None]:
+        """Yields at once, and after each transaction that called `notify`, until the connection is lost."""
+        yield
+
     def empty_log(self) -> None:  # noqa: B027
         """SQLite overwrites deleted rows in its file, but they linger in its write-ahead log until this."""
 

@@ -50,9 +50,9 @@ def public_pem(
     )
 
 
-def fingerprint(certificate: x509.Certificate) -> str:
+def fingerprint(holder: x509.Certificate | ec.EllipticCurvePrivateKey) -> str:
     """SHA-256 of the certified key, so that it survives renewal."""
-    return hashlib.sha256(public_pem(certificate)).hexdigest()
+    return hashlib.sha256(public_pem(holder)).hexdigest()
 
 
 def subject(name: str) -> x509.Name:

@@ -40,10 +40,10 @@ class DirectStub:
         self._loop = loop
         self._caller = caller
         self._questions: SimpleQueue[pb.Question | None] = SimpleQueue()
-        self.Search = self._unary(broker.search)
+        self.Search = self._unary(broker.search, reading=True)
         self.Sync = self._unary(broker.sync)
-        self.Preview = self._unary(broker.preview)
-        self.Members = self._unary(broker.members)
+        self.Preview = self._unary(broker.preview, reading=True)
+        self.Members = self._unary(broker.members, reading=True)
         self.Leave = self._unary(broker.leave)
         self.Renew = self._unary(broker.renew)
 
@@ -72,8 +72,15 @@ class DirectStub:
     def hang_up(self) -> None:
         self._questions.put(None)
 
-    def _unary(self, method: Callable[[Owner, Any], Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
+    def _unary(
+        self, method: Callable[[Owner, Any], Coroutine[Any, Any, Any]], *, reading: bool = False
+    ) -> Callable[..., Any]:
+        async def handle(request: Any) -> Any:
+            if self._broker.is_shared:
+                await self._broker.receive(self._caller.public_key, reading=reading)
+            return await method(self._caller, request)
+
         def call(request: Any, **_: object) -> Any:
-            return asyncio.run_coroutine_threadsafe(method(self._caller, request), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(handle(request), self._loop).result()
 
         return call

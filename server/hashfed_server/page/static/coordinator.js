@@ -38,13 +38,26 @@ function drawOwners({ owners, revision }) {
   }, owners, "Nobody has joined yet. Start with `hashfed coordinator invite NAME`."));
 }
 
+function drawBrokers({ brokers }) {
+  fill($("#brokers"), brokers.length > 1 && [el("h2", {}, "Brokers"), table({
+    Broker: (broker) => el("strong", {}, broker.address),
+    State: (broker) => badge(broker.state === "serving" ? "good" : "warn", broker.state),
+    "#Changes behind": (broker) => count(broker.behind),
+    "#Owners online": (broker) => count(broker.owners_online),
+    "#Queries a second": (broker) => broker.queries_per_second.toFixed(2),
+    "Last report": (broker) => broker.last_report && moment(broker.last_report),
+  }, brokers)]);
+}
+
 watch($("#trouble"), () => api("status"), (status) => {
   document.title = `${status.name} · coordinator`;
   fill($("#name"), status.name);
   fill($("#state"), status.serving ? badge("good", "serving") : badge("warn", "not serving"));
-  fill($("#advice"), !status.serving && notice("warn", "Nobody can search until you start `hashfed coordinator serve`."));
+  const lost = status.brokers.some((broker) => broker.state === "serving") ? "join" : "search";
+  fill($("#advice"), !status.serving && notice("warn", `Nobody can ${lost} until you start \`hashfed coordinator serve\`.`));
   drawTiles(status);
   drawOwners(status);
+  drawBrokers(status);
   fill($("#cohorts"), status.cohorts.length > 0 && [el("h2", {}, "Cohorts"), status.cohorts.map(cohortLine)]);
   const names = status.owners.map((owner) => owner.name);
   setOptions(filters.by, names, "By anyone", (name) => `By ${name}`);
