@@ -40,7 +40,8 @@ from hashfed_client.identity import Identity, ShutOutError, read_identity, trust
 from hashfed_client.link.gateway import UnreachableError, explained, greet
 from hashfed_client.link.proxies import http_client
 
-_HEARTBEAT_SECONDS = 20
+# Flower counts a node as offline after twice the interval that it announced, so one beat may be lost.
+_HEARTBEAT_SECONDS, _BEAT_SECONDS = 20, 17
 _RETRY_SECONDS = 1.0
 # The gateway holds a poll until there is a message. That of release 0.1.0 answers at once, so it is asked
 # briskly during an exchange, and ever less when idle.
@@ -109,7 +110,7 @@ class _Session:
             while not stop.wait(_CALM_SECONDS):
                 if not failures.empty():
                     raise failures.get()
-                if time.monotonic() - last_beat > _HEARTBEAT_SECONDS / 2:
+                if time.monotonic() - last_beat > _BEAT_SECONDS:
                     # The polls meet a lasting failure too, and a passing one must not cut a reply short.
                     with suppress(httpx.HTTPError):
                         self._fleet.SendNodeHeartbeat(beat)

@@ -36,7 +36,7 @@ def files_seen(sources: Iterable[str]) -> list[list[int]]:
     seen = []
     for source in sources:
         path = os.path.expanduser(source)  # noqa: PTH111
-        for name in map(Path, (path, path.rpartition(":")[0], Path(path).parent)):
+        for name in (Path(path), Path(path.rpartition(":")[0]), Path(path).parent):
             try:
                 found = name.stat()
                 seen.append([found.st_dev, found.st_ino, os.access(name, os.R_OK)])

@@ -7,6 +7,7 @@ are exactly what a copy at that number lacks. Replacing everything starts a new 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count, groupby, islice, repeat, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,6 +77,16 @@ _RECODE = (
     .where(*(_items.c[name] == sa.bindparam(f"new_{name}") for name in _KEY))
     .values({name: sa.bindparam(f"new_{name}", type_=_items.c[name].type) for name in ("number", *_CODED)})
 )
+_PAGE = (
+    sa.select(*list(_items.c)[: 1 + len(PUBLISHED)])
+    .where(_items.c.number > sa.bindparam("after"))
+    .order_by(_items.c.number)
+    .limit(sa.bindparam("limit"))
+)
+_LAST_STAMP = sa.select(_history.c.stamp).order_by(_history.c.number.desc()).limit(1)
+_QUANTIZERS = _parts.select().where(_parts.c.name.startswith(QUANTIZER))
+# Each search and add asks for it several times, and it can hold a weight for each of 16,384 words.
+_parsed_training = lru_cache(maxsize=8)(Trained.model_validate_json)
 
 
 def _read_head(connection: sa.Connection) -> Head:
@@ -140,6 +151,8 @@ class Collection:
             if_started_anew=_ANEW,
         )
         self._poll_head = self._database.poller(_HEAD)
+        self._poll_trained = self._database.poller(sa.select(_head.c.trained))
+        self._poll_details = self._database.poller(sa.select(_head.c.details))
 
     def close(self) -> None:
         self._database.close()
@@ -171,14 +184,10 @@ class Collection:
         return Head(*self._poll_head()[0])
 
     def trained(self) -> Trained | None:
-        with self._database.reading() as connection:
-            text = connection.scalar(sa.select(_head.c.trained))
-        return Trained.model_validate_json(text) if text else None
+        return _parsed_training(text) if (text := self._poll_trained()[0][0]) else None
 
     def detail_record(self) -> DetailRecord | None:
-        with self._database.reading() as connection:
-            text = connection.scalar(sa.select(_head.c.details))
-        return DetailRecord.model_validate_json(text) if text else None
+        return DetailRecord.model_validate_json(text) if (text := self._poll_details()[0][0]) else None
 
     def details(self) -> StoredDetails | None:
         with self._database.reading() as connection:
@@ -197,12 +206,10 @@ class Collection:
             }
 
     def page(self, after: int, limit: int) -> Page:
-        query = sa.select(*list(_items.c)[: 1 + len(PUBLISHED)]).where(_items.c.number > after)
         with self._database.reading() as connection:
             head = _read_head(connection)
-            rows = connection.execute(query.order_by(_items.c.number).limit(limit)).all()
-            stamp = connection.scalar(sa.select(_history.c.stamp).order_by(_history.c.number.desc()).limit(1))
-            found = connection.execute(_parts.select().where(_parts.c.name.startswith(QUANTIZER)))
+            rows = connection.execute(_PAGE, {"after": after, "limit": limit}).all()
+            stamp, found = connection.scalar(_LAST_STAMP), connection.execute(_QUANTIZERS)
             quantizers = {part.name.removeprefix(QUANTIZER): part.content for part in found}
         # An item that was removed before this edition began was never in it, and its id need not leave.
         changes = [Item(*row[1:]) for row in rows if row.code or row.number > head.start]
