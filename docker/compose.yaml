@@ -13,6 +13,8 @@ x-coordinator: &coordinator
   <<: *confined
   build: {context: .., dockerfile: docker/coordinator.Dockerfile}
   volumes: ["coordinator:/coordinator"]
+  environment:
+    PGPASSWORD: ${HASHFED_DATABASE_PASSWORD:-}
 
 x-owner-image: &owner-image
   <<: *confined
@@ -70,6 +72,49 @@ services:
       timeout: 20s
       start_period: 2m
 
+  postgres:
+    <<: *confined
+    profiles: [postgres]
+    image: postgres:15-bookworm
+    user: postgres
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: hashfed
+      POSTGRES_PASSWORD: ${HASHFED_DATABASE_PASSWORD:-}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=hashfed]
+      interval: 5s
+      start_period: 1m
+
+  broker:
+    <<: *coordinator
+    profiles: [postgres]
+    command:
+      - hashfed
+      - coordinator
+      - broker
+      - --dir=/coordinator
+      - --host=${HASHFED_ADDED_HOST:-broker}
+      - --port=${HASHFED_ADDED_PORT:-9445}
+    restart: unless-stopped
+    depends_on:
+      postgres: {condition: service_healthy}
+    networks:
+      default:
+        aliases: ["${HASHFED_ADDED_HOST:-broker}"]
+    ports:
+      - ${HASHFED_ADDED_PORT:-9445}:${HASHFED_ADDED_PORT:-9445}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import socket; socket.create_connection(("127.0.0.1", ${HASHFED_ADDED_PORT:-9445}))
+      interval: 30s
+      start_period: 2m
+
   archive:
     <<: *owner
     volumes: ["archive:/owner", "./owners/archive.yaml:/owner/owner.yaml:ro", "data:/data:ro"]
@@ -85,6 +130,7 @@ volumes:
   archive:
   bank:
   data:
+  postgres:
 
 secrets:
   archive-invite: {file: secrets/archive}

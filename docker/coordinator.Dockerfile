@@ -5,7 +5,7 @@ COPY . .
 # The coordinator never loads torch, which would be most of the image.
 RUN python -c "import tomllib; print(*(need for need in tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'] if not need.startswith('torch')), sep='\n')" > /tmp/needs.txt \
     && python -m venv /opt/hashfed \
-    && /opt/hashfed/bin/pip install --no-cache-dir --constraint constraints.txt --requirement /tmp/needs.txt \
+    && /opt/hashfed/bin/pip install --no-cache-dir --constraint constraints.txt --requirement /tmp/needs.txt 'psycopg[binary]' \
     && /opt/hashfed/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.11-slim-bookworm

@@ -1,5 +1,6 @@
 """A real federation on this machine: TLS on loopback, and one process for each party."""
 
+import shutil
 import signal
 import socket
 import ssl
@@ -17,11 +18,14 @@ from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
 from hashfed_client.folder import CONFIG_FILE, OwnerFolder
 from hashfed_client.link.gateway import join
+from hashfed_server.authority.brokers import certify
 from hashfed_server.broker.metrics import BrokerStatus
-from hashfed_server.folder import CoordinatorFolder
+from hashfed_server.folder import SETTINGS_FILE, CoordinatorFolder
+from hashfed_server.moving import chosen_database
 from hashfed_server.settings import Settings
+from hashfed_server.store.urls import PASSWORD_FILE
 
-COORDINATOR = "coordinator"
+COORDINATOR, ADDED_BROKER = "coordinator", "added-broker"
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 5.0
 
@@ -79,19 +83,23 @@ class LocalFederation:
     """Each party has a folder and a log under `root`, by its name."""
 
     def __init__(self, root: Path, space: CodeSpace, env: Mapping[str, str] = {}, **settings: Any) -> None:
-        port, broker_port = free_ports(2)
+        port, broker_port, self._added_port = free_ports(3)
+        self.added_address = f"127.0.0.1:{self._added_port}"
         network = {"hosts": ["127.0.0.1"], "port": port, "broker_port": broker_port}
         self.root = root
-        self.coordinator = CoordinatorFolder.create(
-            root / COORDINATOR, Settings.model_validate(network | settings), space
-        )
+        with chosen_database(settings.pop("database", None), root / COORDINATOR) as url:
+            checked = Settings.model_validate(network | settings | {"database": url})
+            self.coordinator = CoordinatorFolder.create(root / COORDINATOR, checked, space)
         self.owners: dict[str, OwnerFolder] = {}
         self.parties: dict[str, Party] = {}
         self._env = env
 
     def start(self, name: str) -> Party:
-        """Start the coordinator or an owner, without waiting for it."""
-        command = [COORDINATOR, "serve"] if name == COORDINATOR else ["owner", "run"]
+        """Start the coordinator, the added broker or an owner, without waiting for it."""
+        command = {
+            COORDINATOR: [COORDINATOR, "serve"],
+            ADDED_BROKER: [COORDINATOR, "broker", "--host", "127.0.0.1", "--port", str(self._added_port)],
+        }.get(name, ["owner", "run"])
         self.parties[name] = Party(
             [*command, "--dir", str(self.root / name)], self.root / f"{name}.log", self._env
         )
@@ -104,6 +112,16 @@ class LocalFederation:
             lambda: BrokerStatus.read(self.coordinator.state).is_fresh and self.answers("/healthz"),
             "the coordinator",
         )
+
+    def add_broker(self) -> None:
+        """As on another machine: its folder has the settings and the password, and no authority."""
+        (self.root / ADDED_BROKER).mkdir()
+        for name in (SETTINGS_FILE, PASSWORD_FILE):
+            shutil.copy(self.coordinator.path / name, self.root / ADDED_BROKER)
+        party = self.start(ADDED_BROKER)
+        self.wait(lambda: "broker certify" in party.log(), "the added broker's key")
+        certify(self.coordinator, *party.log().split()[-2:])
+        self.wait(lambda: BrokerStatus.read(self.coordinator.state).brokers, "the added broker")
 
     def answers(self, path: str) -> bool:
         trust = ssl.create_default_context(cafile=self.coordinator.authority_file)

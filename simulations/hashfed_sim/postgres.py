@@ -64,15 +64,15 @@ class LocalPostgres:
     def new_database(self) -> str:
         """The URL of an empty one, with the password."""
         name = f"federation_{next(self._numbers)}"
-        with self.connect("postgres") as connection:
+        with self.connect() as connection:
             connection.execute(f"CREATE DATABASE {name}".encode())
-        return self.url(name)
+        return self._url(name)
 
-    def url(self, name: str) -> str:
+    def _url(self, name: str) -> str:
         return f"postgresql://hashfed:{self.password}@127.0.0.1:{self.port}/{name}"
 
-    def connect(self, name: str) -> psycopg.Connection[Any]:
-        return psycopg.connect(self.url(name), autocommit=True)
+    def connect(self, url: str = "") -> psycopg.Connection[Any]:
+        return psycopg.connect(url or self._url("postgres"), password=self.password, autocommit=True)
 
     def start(self) -> None:
         def answers() -> bool:
@@ -80,7 +80,7 @@ class LocalPostgres:
                 # It refuses to start until the system has cleared away the last of a killed one.
                 with (self._root / "log").open("ab") as log:
                     self._child = Child(__name__, self._command, output=log)
-            with suppress(psycopg.OperationalError), self.connect("postgres"):
+            with suppress(psycopg.OperationalError), self.connect():
                 return True
             return False
 

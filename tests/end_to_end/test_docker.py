@@ -29,25 +29,35 @@ def test_the_dockerfiles_pass_hadolint():
     assert (len(files), done.returncode) == (2, 0), done.stdout
 
 
-def test_compose_accepts_the_file_and_only_the_coordinator_publishes_ports():
+def test_compose_accepts_the_file_and_only_the_coordinator_and_its_broker_publish_ports():
     if not shutil.which("docker-compose"):
         pytest.skip("docker-compose is not installed")
-    command = [
-        "docker-compose",
-        "-f",
-        DOCKER / "compose.yaml",
-        "--profile",
-        "setup",
-        "config",
-        "--format",
-        "json",
-    ]
-    services = json.loads(subprocess.check_output(command))["services"]
+    command = ["docker-compose", "-f", DOCKER / "compose.yaml", "--profile=setup", "--profile=postgres"]
+    services = json.loads(subprocess.check_output([*command, "config", "--format=json"]))["services"]
     published = {
         name: [port["target"] for port in s["ports"]] for name, s in services.items() if "ports" in s
     }
-    assert published == {"coordinator": [9443, 9444]}
-    assert {service["user"] for service in services.values()} == {"10001"}
+    assert published == {"coordinator": [9443, 9444], "broker": [9445]}
+    assert {service["user"] for service in services.values()} == {"10001", "postgres"}
+
+
+def test_the_postgres_profiles_broker_serves_from_the_coordinators_volume(tmp_path, postgres):
+    def local(name):
+        return [word.replace("=/coordinator", f"={tmp_path}") for word in services[name]["command"][1:]]
+
+    (port,) = free_ports(1)
+    hosts = dict.fromkeys(("HASHFED_HOST", "HASHFED_ADDED_HOST"), "127.0.0.1")
+    services = compose_file(HASHFED_ADDED_PORT=port, **hosts)["services"]
+    hashfed(*local("init"))
+    hashfed("coordinator", "move-database", postgres.new_database(), "-d", tmp_path)
+    check = [sys.executable, *services["broker"]["healthcheck"]["test"][2:]]
+    assert subprocess.run(check, capture_output=True).returncode
+    party = Party(local("broker"), tmp_path / "broker.log", {})
+    try:
+        wait_for(lambda: " is ready " in party.log(), "the broker", {"broker": party}, 60)
+        subprocess.run(check, check=True)
+    finally:
+        party.stop()
 
 
 def test_the_compose_files_own_commands_bring_up_a_federation(tmp_path):

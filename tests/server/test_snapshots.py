@@ -37,14 +37,9 @@ def hits(federation):
 
 def restart(federation, monkeypatch):
     """The owners that were loaded from the database."""
-    loaded = []
-    for name in ("load", "replace"):
-
-        def noted(catalog, owner, *rest, method=getattr(Catalog, name)):
-            loaded.append(owner)
-            method(catalog, owner, *rest)
-
-        monkeypatch.setattr(Catalog, name, noted)
+    loaded, load, replace = [], Catalog.load, Catalog.replace
+    monkeypatch.setattr(Catalog, "load", lambda *given: loaded.append(given[1]) or load(*given))
+    monkeypatch.setattr(Catalog, "replace", lambda *given: loaded.append(given[1]) or replace(*given))
     federation.restart_broker()
     return sorted(set(loaded))
 

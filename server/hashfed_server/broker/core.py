@@ -92,7 +92,6 @@ class Broker:
                 ):
                     return admitted(self._roster.by_key.get(public_key))
             raise DeclinedError(DATABASE_AWAY)
-        self._published.set_space()
         if reading and choosy and not self._elsewhere <= self._streams.keys():
             raise DeclinedError("Some owners are connected only to another broker.")
         if reading and not await follower.apply(_CHOOSY_SECONDS if choosy else _CATCHING_UP_SECONDS):

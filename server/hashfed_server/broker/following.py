@@ -102,6 +102,9 @@ class Follower:
             token, entries = await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._read, self._last
             )
+            if token != self._roster_token:
+                self._on_roster()
+                self._roster_token = token
         except StorageError as error:
             self._is_slow, self._is_away = time.monotonic() - started > _PATIENCE_SECONDS, True
             self._note(error)
@@ -110,9 +113,6 @@ class Follower:
             log.info("The database answers again.")
             self._trouble.clear()
         self.heard, self._is_slow, self._is_away = started, False, False
-        if token != self._roster_token:
-            self._roster_token = token
-            self._on_roster()
         for owner, entry in {entry.owner: entry for entry in entries}.items():
             if (reached := self._published.tokens.get(owner, "")) != entry.token:
                 # A new edition's entry replaces the earlier ones, which searches do wait for.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import MappingProxyType
 
 from hashfed.detail.quantizer import Quantizer
-from hashfed.errors import HashfedError, StorageError
+from hashfed.errors import DamageError, HashfedError, StorageError
 from hashfed.items import Item
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.items import received_items, received_quantizers
@@ -43,8 +43,9 @@ class Published:
 
     def set_space(self) -> None:
         with self._changing:
-            if (space := self._roster.space) is not self.catalog.space:
-                self.catalog.set_space(space)
+            if self.catalog.space.fingerprint not in (space := self._roster.space).revisions:
+                raise DamageError("The database has gone back to earlier classes. Start this broker again.")
+            self.catalog.set_space(space)
 
     def upload(self, caller: Owner, request: pb.SyncRequest) -> UploadResult | str:
         """The change is durable, and shows in the next search. A string is another copy's stamp."""

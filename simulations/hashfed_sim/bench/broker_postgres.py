@@ -151,7 +151,7 @@ async def bulk(workload: Workload, options: BenchOptions) -> Table:
                         await sent.time(upload(stub, page))
                 cpu, size = meter.read(), (hub.state / "codes.db").stat().st_size if url is None else 0
                 if url:
-                    with server.connect(url.rpartition("/")[2]) as connection:
+                    with server.connect(url) as connection:
                         (size,) = next(
                             connection.execute("SELECT pg_total_relation_size('hashfed_codes.items')")
                         )

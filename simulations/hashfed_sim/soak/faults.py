@@ -19,30 +19,37 @@ from hashfed_client.store.collection import Collection
 from hashfed_client.store.space import received_space
 from hashfed_server import upkeep
 from hashfed_server.folder import CoordinatorFolder
-from hashfed_sim.local import COORDINATOR, wait_for, write_owner
+from hashfed_sim.local import ADDED_BROKER, COORDINATOR, wait_for, write_owner
 from hashfed_sim.soak.world import OWNERS, PATIENCE_SECONDS, World
 
 # Each part that runs under the coordinator, and the words that mark its command line.
 _PARTS = {"broker": "broker.service", "Flower": "flower.superlink"}
 _VICTIMS = [COORDINATOR, *_PARTS, "broker", *OWNERS]
+_POSTGRES = "PostgreSQL"
 _TRAINING = "hashfed_client.training.job"
 
 
 def kill(world: World) -> str:
     """Change every owner's items, and strike while the changes travel."""
-    federation, victim = world.federation, world.random.choice(_VICTIMS)
+    federation, server = world.federation, world.server
+    victim = world.random.choice(_VICTIMS + [ADDED_BROKER, _POSTGRES] * (2 if server else 0))
     coordinator, struck = federation.parties[COORDINATOR], [victim]
 
     def strike() -> None:
-        if victim not in _PARTS:
+        if server and victim == _POSTGRES:
+            server.kill()
+        elif victim not in _PARTS:
             is_training = federation.parties[victim].descendant(_TRAINING)
-            struck[0] = victim if victim == COORDINATOR else "owner, training" if is_training else "owner"
+            struck[0] = victim if victim not in OWNERS else "owner, training" if is_training else "owner"
             federation.kill(victim)
         elif process := coordinator.descendant(_PARTS[victim]):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    if victim in _PARTS:
+    if victim == _POSTGRES:
+        # It cannot start without its database either.
+        federation.wait(lambda: " is ready " in federation.parties[ADDED_BROKER].log(), "the added broker")
+    if victim in (*_PARTS, _POSTGRES):
         # A part that keeps dying before it is ready rightly stops the coordinator.
         federation.wait(lambda: federation.answers("/readyz"), "the coordinator", PATIENCE_SECONDS)
     for name in OWNERS:
@@ -54,7 +61,10 @@ def kill(world: World) -> str:
             world.use(name)
             world.deliver(name)
     timer.join()
-    if victim not in _PARTS:
+    if server and victim == _POSTGRES:
+        time.sleep(world.random.uniform(0, 3))
+        server.start()
+    elif victim not in _PARTS:
         federation.start(victim)
     return struck[0]
 
@@ -118,11 +128,17 @@ def restore_coordinator(world: World) -> str:
         world.change(name)
     federation.kill(COORDINATOR)
     shutil.rmtree(federation.coordinator.state)
+    if world.server:
+        federation.kill(ADDED_BROKER)
+        with world.server.connect(federation.coordinator.database.name) as connection:
+            connection.execute("DROP SCHEMA hashfed_coordinator, hashfed_codes CASCADE")
     upkeep.restore(backup, path)
     federation.coordinator = CoordinatorFolder(path)
     if world.random.random() < 0.5:
         federation.coordinator.roster.revise(lambda space: space.add_classes(later.classes[count:]), "again")
     federation.serve()
+    if world.server:
+        federation.start(ADDED_BROKER)
     return "Coordinator restored from before two classes"
 
 

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 from hashfed.space.codespace import CodeSpace
@@ -14,14 +15,22 @@ from hashfed_sim.soak import faults
 from hashfed_sim.soak.world import CLASSES, OWNERS, World
 
 
-def run_soak(kills: int, seed: int, accidents: int = 0) -> tuple[list[Table], list[str]]:
+def run_soak(
+    kills: int, seed: int, accidents: int = 0, *, postgres: bool = False
+) -> tuple[list[Table], list[str]]:
     """The report, and whatever went wrong."""
     space, counts = CodeSpace.build(CLASSES, 128), Counter[str]()
-    with (
-        tempfile.TemporaryDirectory(prefix="hashfed-soak-") as root,
-        LocalFederation(Path(root), space, {"OMP_NUM_THREADS": "1"}) as federation,
-    ):
-        world = World(federation, space, seed)
+    with ExitStack() as stack:
+        root, server = stack.enter_context(tempfile.TemporaryDirectory(prefix="hashfed-soak-")), None
+        if postgres:
+            from hashfed_sim.postgres import LocalPostgres
+
+            server = stack.enter_context(LocalPostgres())
+        database = server.new_database() if server else None
+        federation = stack.enter_context(
+            LocalFederation(Path(root), space, {"OMP_NUM_THREADS": "1"}, database=database)
+        )
+        world = World(federation, space, seed, server)
         world.start()
         plan = [faults.kill] * kills + [faults.ACCIDENTS[n % len(faults.ACCIDENTS)] for n in range(accidents)]
         # The first kills come while the owners train.

@@ -4,11 +4,11 @@ import random
 import time
 from collections import Counter
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hashfed.errors import HashfedError
+from hashfed.errors import HashfedError, OutageError
 from hashfed.items import Item
 from hashfed.runtime.locks import locked
 from hashfed.space.codespace import CodeSpace
@@ -22,9 +22,16 @@ from hashfed_client.store.space import received_space
 from hashfed_sim.local import LocalFederation
 from hashfed_sim.soak.model import Listed, OwnerModel
 
+if TYPE_CHECKING:
+    from hashfed_sim.postgres import LocalPostgres
+
 CLASSES, PATIENCE_SECONDS = 5, 300
 _ROWS, _IDS, _WIDTH = 400, 6_000, 64
 _FEATURES, _VECTORS = {"rows": "../data.npz:x"}, {"rows": "../data.npz:v"}
+_ROWS_WITH = (
+    "SELECT 1 FROM hashfed_codes.items WHERE position(%(content)s IN id || detail) > 0 UNION ALL "
+    "SELECT 1 FROM hashfed_codes.change_log WHERE position(%(content)s IN changes) > 0"
+)
 _LABELS = {"labels": "../data.npz:y", "first_class": 0}
 # The holder's limits come last in its file, where a cut loses them first.
 OWNERS: dict[str, dict[str, Any]] = {
@@ -40,8 +47,10 @@ OWNERS: dict[str, dict[str, Any]] = {
 
 
 class World:
-    def __init__(self, federation: LocalFederation, space: CodeSpace, seed: int) -> None:
-        self.federation, self.space = federation, space
+    def __init__(
+        self, federation: LocalFederation, space: CodeSpace, seed: int, server: "LocalPostgres | None"
+    ) -> None:
+        self.federation, self.space, self.server = federation, space, server
         self.random, self._rng = random.Random(seed), np.random.default_rng(seed)
         self.models = {name: OwnerModel(name) for name in OWNERS}
         self.acknowledged: Counter[str] = Counter()
@@ -52,6 +61,8 @@ class World:
     def start(self) -> None:
         federation, labels = self.federation, np.arange(_ROWS) % CLASSES
         federation.serve()
+        if self.server:
+            federation.add_broker()
         vectors = self._rng.normal(size=(_ROWS, _WIDTH))
         np.savez(federation.root / "data.npz", x=self._features(labels), y=labels, v=vectors)
         for name, settings in OWNERS.items():
@@ -131,8 +142,9 @@ class World:
             self.acknowledged[name] += 1
             self.models[name].in_flight.clear()
             batches = self.federation.coordinator.codes.live_items(name)
-            if {item.key: item.code for batch in batches for item in batch} != self.models[name].codes:
-                self.failures.append(f"{name}: an acknowledged change is not on the broker's disk.")
+            with suppress(OutageError):
+                if {item.key: item.code for batch in batches for item in batch} != self.models[name].codes:
+                    self.failures.append(f"{name}: an acknowledged change is not on the broker's disk.")
 
     def search(self, asker: str, owner: str, k: int = MAX_K, **query: Any) -> list[Hit]:
         """Every page; nothing where the search fails, as it may during a fault."""
@@ -147,6 +159,10 @@ class World:
         return hits
 
     def on_brokers_disk(self, content: bytes) -> bool:
+        """In PostgreSQL only the rows count, since hashfed cannot erase its files."""
+        if self.server:
+            with self.server.connect(self.federation.coordinator.database.name) as connection:
+                return bool(connection.execute(_ROWS_WITH, {"content": content}).fetchone())
         for file in self.federation.coordinator.state.glob("codes.db*"):
             with suppress(FileNotFoundError):
                 if content in file.read_bytes():
