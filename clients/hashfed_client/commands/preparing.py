@@ -116,7 +116,7 @@ def check(
     """Validate the data, and show exactly what would leave. Nothing is sent."""
     owner = open_folder(folder)
     from hashfed.config.space import classes_option
-    from hashfed.data.blocks import read_classes
+    from hashfed.data.classes import read_classes
     from hashfed_client.training import disclosure
 
     typer.echo(

@@ -124,17 +124,17 @@ class Block(Section):
             raise ValueError("`index_by: labels` needs `labels`. Add them, or remove `index_by`")
         return self
 
-    def sources(self) -> Iterator[tuple[str, Source]]:
-        """Each source with its key path, features first."""
+    def views(self) -> Iterator[tuple[str, str, Source]]:
+        """Each source of features, after its key path and its modality."""
         for modality, views in self.features.items():
             for number, view in enumerate(views):
-                yield view_key(modality, number, len(views)), view
+                yield f"features.{modality}" + (f"[{number}]" if len(views) > 1 else ""), modality, view
+
+    def sources(self) -> Iterator[tuple[str, Source]]:
+        """Each source with its key path, features first."""
+        yield from ((key, view) for key, _, view in self.views())
         yield from ((f"vectors.{modality}", source) for modality, source in self.vectors.items())
         for key in ("ids", "labels", "titles", "links", "previews", "pairs"):
             if (source := getattr(self, key)) and not (key == "pairs" and self.pairs_by_row):
                 yield key, source
         yield from ((f"fields.{name}", source) for name, source in self.fields.items())
-
-
-def view_key(modality: str, number: int, views: int) -> str:
-    return f"features.{modality}" + (f"[{number}]" if views > 1 else "")

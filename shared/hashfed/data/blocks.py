@@ -3,18 +3,17 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from hashfed.config.blocks import Block, view_key
+from hashfed.config.blocks import Block
 from hashfed.data.assembly.alignment import align, merge_repeats
 from hashfed.data.assembly.features import ColumnRoles, read_features
 from hashfed.data.assembly.labels import label_positions, read_labels, written_labels
 from hashfed.data.assembly.parts import Part, located, open_parts
 from hashfed.data.assembly.selection import RowFilter, condition_column, select
-from hashfed.data.classes import read_classes
 from hashfed.data.formats.files import is_array_file, locate
 from hashfed.data.formats.folders import list_files, media_kind
 from hashfed.data.formats.numbers import is_number, is_word, plain
@@ -26,7 +25,6 @@ from hashfed.digests import file_digests
 from hashfed.errors import HashfedError
 from hashfed.space.labels import ClassList
 
-__all__ = ["Extractors", "LoadedBlock", "block_digest", "load_block", "read_classes"]
 _SAMPLES = 5
 
 
@@ -91,7 +89,7 @@ def load_block(
             matches={str(part): part.matched for part in parts.values()},
             samples={ids[row]: written_labels(parts.get("labels"), row) for row in shown},
         )
-        for key, modality in _views(block):
+        for key, modality, _ in block.views():
             with located(key):
                 part, spec = parts[key], specs[key]
                 if kind := raw_kind(part, spec):
@@ -119,11 +117,6 @@ def load_block(
         return _usable(loaded)
 
 
-def _views(block: Block) -> Iterator[tuple[str, str]]:
-    for modality, views in block.features.items():
-        yield from ((view_key(modality, number, len(views)), modality) for number in range(len(views)))
-
-
 def _specs(block: Block, extractors: Extractors | None, extract: bool) -> dict[str, Spec | None]:
     specs: list[Spec | None] = []
     for modality, views in block.features.items():
@@ -138,7 +131,7 @@ def _specs(block: Block, extractors: Extractors | None, extract: bool) -> dict[s
                 "List the same views in the same order."
             )
         specs += trained
-    return {key: spec for (key, _), spec in zip(_views(block), specs, strict=True)}
+    return {key: spec for (key, _, _), spec in zip(block.views(), specs, strict=True)}
 
 
 def open_block(block: Block, base: Path, specs: Mapping[str, Spec | None]) -> dict[str, Part]:
@@ -254,9 +247,9 @@ def block_digest(block: Block, base: Path, cache: Path | None = None) -> str:
         inside = list_files(path) if path.is_dir() else []
         digest.update(json.dumps([file.as_posix() for file in inside]).encode())
         files += [path / file for file in inside] or [path]
-    if any(not is_array_file(view.file) for views in block.features.values() for view in views):
+    if any(not is_array_file(view.file) for _, _, view in block.views()):
         parts = open_block(block, base, {})
-        for part in (parts[key] for key, _ in _views(block)):
+        for part in (parts[key] for key, _, _ in block.views()):
             if part.table and not part.lists_files and (kind := raw_kind(part, None)) and holds_paths(part):
                 files += filter(None, find_files(part, part.cells(part.positions()[0]), kind))
     digest.update(b"".join(one or b"unreadable" for one in file_digests(files, cache)))

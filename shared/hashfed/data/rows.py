@@ -1,6 +1,6 @@
 """The rows of a block, once read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,6 @@ Spec = dict[str, Any]
 """How one view was made, as JSON. Its "kind" is features, image, text, audio or (from a plug-in) file."""
 Extractors = dict[str, list[Spec | None]]
 RowNumbers = NDArray[np.int64]
-_CHUNK_VALUES = 2**22
 
 
 def take_rows(matrix: DataMatrix, rows: RowNumbers) -> DataMatrix:
@@ -27,12 +26,6 @@ def take_rows(matrix: DataMatrix, rows: RowNumbers) -> DataMatrix:
         return np.where(absent[:, None], np.nan, matrix[rows])
     steps = np.unique(np.diff(rows))
     return matrix[rows[0] : rows[-1] + 1 : steps[0]] if len(steps) == 1 and steps[0] > 0 else matrix[rows]
-
-
-def chunks(matrix: DataMatrix) -> Iterator[tuple[int, DataMatrix]]:
-    """Runs of rows that are small enough to copy, each after its first row's number."""
-    step = max(1, _CHUNK_VALUES // matrix.shape[1])
-    return ((start, matrix[start : start + step]) for start in range(0, matrix.shape[0], step))
 
 
 def has_view(matrix: DataMatrix) -> NDArray[np.bool_]:

@@ -107,25 +107,28 @@ def _as_matrix(view: Any, name: str) -> View:
     if matrix.ndim != 2 or not matrix.shape[1]:
         hint = " For a single row, use row[None]." if matrix.ndim == 1 else ""
         raise HashfedError(f"{name} has shape {matrix.shape}. Give a matrix with one row an item.{hint}")
-    if matrix.dtype.kind == "f":
-        for rows in chunks(matrix.shape[0], [matrix]):
-            _check_values(matrix[rows], rows.start, name)
+    if bad := first_bad_value(matrix):
+        row, column, value = bad
+        raise HashfedError(
+            f"{name} has {'NaN' if np.isnan(value) else value} at row {row}, column {column} (from 0). "
+            "Replace it with a finite number below 3e38, or remove the row."
+        )
     return matrix
 
 
-def _check_values(chunk: View, start: int, name: str) -> None:
-    values = chunk.data if sparse.issparse(chunk) else chunk
-    if not values.size or (values.min() >= -_LARGEST and values.max() <= _LARGEST):
-        return
-    values = chunk.toarray() if sparse.issparse(chunk) else chunk
-    bad = ~(np.abs(values) <= _LARGEST) & ~np.isnan(values).all(axis=1, keepdims=True)
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        shown = "NaN" if np.isnan(values[row, column]) else values[row, column]
-        raise HashfedError(
-            f"{name} has {shown} at row {start + row}, column {column} (from 0). "
-            "Replace it with a finite number below 3e38, or remove the row."
-        )
+def first_bad_value(matrix: View) -> tuple[int, int, float] | None:
+    """The row, column and value of the first that is no finite float32, outside rows that are all NaN."""
+    for rows in chunks(matrix.shape[0], [matrix]) if matrix.dtype.kind == "f" else ():
+        chunk = matrix[rows]
+        values = chunk.data if sparse.issparse(chunk) else chunk
+        if not values.size or (values.min() >= -_LARGEST and values.max() <= _LARGEST):
+            continue
+        values = chunk.toarray() if sparse.issparse(chunk) else chunk
+        bad = ~(np.abs(values) <= _LARGEST) & ~np.isnan(values).all(axis=1, keepdims=True)
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            return rows.start + row, column, values[row, column]
+    return None
 
 
 def matching(features: Modalities, widths: Mapping[str, Sequence[int]]) -> dict[str, list[View]]:

@@ -19,10 +19,8 @@ class Pin(NamedTuple):
 
 
 _TEXT, _IMAGE, _BOTH = ("text",), ("image",), ("text", "image")
-MULTILINGUAL_DETAIL = "google/siglip2-base-patch16-224"
-# It is also better in English than its predecessor, at the same cost for each item.
-DEFAULT_DETAIL = MULTILINGUAL_DETAIL
-SMALLER_ENGLISH_DETAIL = "google/siglip-base-patch16-224"
+# It is multilingual, and also better in English than its predecessor, at the same cost for each item.
+DEFAULT_DETAIL = "google/siglip2-base-patch16-224"
 # A commit here never changes: it is part of the fingerprint of stored codes. For the same reason, a name that
 # is added gives a new fingerprint to owners who already use it without a `revision`.
 PINS = {

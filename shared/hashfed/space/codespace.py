@@ -1,6 +1,6 @@
 """The code space: all that the owners of a federation have in common."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
@@ -181,28 +181,27 @@ class CodeSpace:
             )
         return rows
 
-    def _in_chunks(self, rows: NDArray[Any], code: Callable[[NDArray[np.float32]], NDArray[Any]]) -> Codes:
-        codes = np.empty((len(rows), self.bits // 8), np.uint8)
+    def _codes(self, probabilities: NDArray[Any]) -> Codes:
+        codes = np.empty((len(probabilities), self.bits // 8), np.uint8)
         step = max(256, _CHUNK_CELLS // max(self.w.shape))
-        for start in range(0, len(rows), step):
-            codes[start : start + step] = pack(code(rows[start : start + step].astype(np.float32)))
+        for start in range(0, len(codes), step):
+            chunk = probabilities[start : start + step].astype(np.float32)
+            if self.coding == "sign":
+                codes[start : start + step] = pack(chunk.astype(float) @ self.w.T)
+            else:
+                codes[start : start + step] = pack(graded_or_refined(self, chunk, self._q, np))
         return codes
-
-    def _signs(self, probabilities: NDArray[np.float32]) -> NDArray[Any]:
-        if self.coding == "sign":
-            return np.asarray(probabilities.astype(float) @ self.w.T)
-        return np.asarray(graded_or_refined(self, probabilities, self._q, np))
 
     def encode(self, probabilities: ArrayLike) -> Codes:
         """Codes (n, L/8) for items with these class `probabilities` (n, c): by the space's coding."""
-        return self._in_chunks(self._probabilities(probabilities), self._signs)
+        return self._codes(self._probabilities(probabilities))
 
     def encode_labels(self, labels: Any, *, first_class: int | None = None) -> Codes:
         """Codes for items with known `labels`, given as to `Encoder.fit`. Sign coding is DCHN eq. 9."""
         matrix = label_matrix(labels, self.class_list, first_class=first_class)
         if not (labelled := matrix.any(axis=1)).all():
             raise HashfedError(f"labels: row {labelled.argmin()} has no label. Code it with an encoder.")
-        return self._in_chunks(matrix, self._signs)
+        return self._codes(matrix)
 
     def weights(self, probabilities: ArrayLike) -> NDArray[np.float32]:
         """Query weights (n, L) for class `probabilities` (n, c). A code b then scores weights . b / L."""

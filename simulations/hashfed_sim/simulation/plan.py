@@ -14,8 +14,8 @@ from hashfed.config.federation import FederationConfig, SimulatedOwner
 from hashfed.config.loading import Section
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.assembly.parts import located
-from hashfed.data.blocks import load_block, read_classes
-from hashfed.data.classes import build_space
+from hashfed.data.blocks import load_block
+from hashfed.data.classes import build_space, read_classes
 from hashfed.data.rows import LoadedBlock
 from hashfed.errors import HashfedError
 from hashfed.pretrained.loading import models_on

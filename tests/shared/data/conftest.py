@@ -3,7 +3,8 @@ import pytest
 
 from hashfed.config.blocks import Block
 from hashfed.config.loading import parse
-from hashfed.data.blocks import load_block, read_classes
+from hashfed.data.blocks import load_block
+from hashfed.data.classes import read_classes
 from hashfed.errors import HashfedError
 
 

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 from hashfed.cli import build
 from hashfed.config.blocks import Block
 from hashfed.config.loading import parse, read_yaml
-from hashfed.data.blocks import load_block, read_classes
+from hashfed.data.blocks import load_block
+from hashfed.data.classes import read_classes
 from hashfed.data.drafts import draft_owner
 
 X = np.random.default_rng(0).random((12, 8)).round(4)

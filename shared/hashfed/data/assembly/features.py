@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from hashfed.data.assembly.ids import ENOUGH_ROWS
 from hashfed.data.assembly.parts import Part
 from hashfed.data.formats.arrays import DataMatrix
 from hashfed.data.formats.numbers import are_whole, is_word, plain, read_numbers
 from hashfed.data.formats.table import fold, listing, names_a_label, names_an_id
-from hashfed.data.rows import RowNumbers, Spec, chunks, take_rows
+from hashfed.data.rows import RowNumbers, Spec, take_rows
 from hashfed.errors import HashfedError
-
-_LARGEST = float(np.finfo(np.float32).max)
+from hashfed.learning.matrices import first_bad_value
 
 
 @dataclass(frozen=True)
@@ -198,21 +196,14 @@ def _check_repeats(part: Part, kept: list[int], rows: RowNumbers) -> None:
 
 def _check_values(matrix: DataMatrix, part: Part, kept: list[int], rows: RowNumbers) -> None:
     """Every value is finite, except in a row that is missing altogether."""
-    if matrix.dtype.kind != "f" or (sparse.issparse(matrix) and (np.abs(matrix.data) <= _LARGEST).all()):
+    if not (bad := first_bad_value(matrix)):
         return
-    for start, chunk in chunks(matrix):
-        values = chunk.toarray() if sparse.issparse(chunk) else chunk
-        if float(values.min()) >= -_LARGEST and float(values.max()) <= _LARGEST:
-            continue
-        bad = ~(np.abs(values, dtype=np.float64) <= _LARGEST) & ~np.isnan(values).all(axis=1, keepdims=True)
-        if bad.any():
-            row, column = np.argwhere(bad)[0]
-            place = f"{part.source}, row {rows[start + row]}, column {column} (from 0)"
-            if part.table and len(kept) == matrix.shape[1]:
-                place = part.table.place(rows[start + row], kept[column])
-            shown = "is NaN or empty" if np.isnan(values[row, column]) else f"is {values[row, column]}"
-            wanted = f"number within ±{_LARGEST:.0e}" if np.isfinite(values[row, column]) else "finite number"
-            raise HashfedError(
-                f"{place} {shown}. Fill in a {wanted}, or leave out the row with `rows` or the column "
-                "with `exclude`."
-            )
+    row, column, value = bad
+    place = f"{part.source}, row {rows[row]}, column {column} (from 0)"
+    if part.table and len(kept) == matrix.shape[1]:
+        place = part.table.place(rows[row], kept[column])
+    shown = "is NaN or empty" if np.isnan(value) else f"is {value}"
+    wanted = "number within ±3e+38" if np.isfinite(value) else "finite number"
+    raise HashfedError(
+        f"{place} {shown}. Fill in a {wanted}, or leave out the row with `rows` or the column with `exclude`."
+    )

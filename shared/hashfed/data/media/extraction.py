@@ -17,7 +17,7 @@ from hashfed.data.media.cache import content_key, open_cache
 from hashfed.data.media.decoding import read_text
 from hashfed.data.media.extractors import choose, extractor_name, load_extractor
 from hashfed.data.media.items import RawItem
-from hashfed.data.media.plugins import Featurizer
+from hashfed.data.media.plugins import Extractor
 from hashfed.data.rows import Spec, take_rows
 from hashfed.errors import HashfedError
 from hashfed.tables import printable
@@ -89,7 +89,7 @@ def _read(reader: Any, item: RawItem, skipped: list[str]) -> Any:
         return None
 
 
-def _extract(extractor: Featurizer, decoded: Sequence[Any], spec: Spec) -> NDArray[np.float32]:
+def _extract(extractor: Extractor, decoded: Sequence[Any], spec: Spec) -> NDArray[np.float32]:
     matrix = np.asarray(extractor.extract(decoded), np.float32)
     if matrix.ndim != 2 or len(matrix) != len(decoded) or not np.isfinite(matrix).all():
         raise HashfedError(

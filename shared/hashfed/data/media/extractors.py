@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hashfed.config.blocks import Source
 from hashfed.data.media import tfidf
 from hashfed.data.media.decoding import read_audio, read_frames, read_image, read_text
-from hashfed.data.media.plugins import Extractor, Featurizer, load_plugin, plugins
+from hashfed.data.media.plugins import Extractor, load_plugin, plugins
 from hashfed.data.rows import Spec
 from hashfed.digests import file_digests
 from hashfed.errors import HashfedError
@@ -65,7 +65,7 @@ def choose(source: Source, kind: str, base: Path) -> Spec:
     return {"kind": kind, "name": name, "revision": revision, "treatment": treatment}
 
 
-def load_extractor(spec: Spec) -> Featurizer:
+def load_extractor(spec: Spec) -> Extractor:
     kind, name, revision, treatment = (spec[key] for key in ("kind", "name", "revision", "treatment"))
     if treatment not in _USES:
         raise HashfedError("this encoder's features were extracted by a later hashfed. Upgrade hashfed.")
@@ -77,7 +77,7 @@ def load_extractor(spec: Spec) -> Featurizer:
 
 class _ModelExtractor:
     def __init__(self, version: ModelVersion, kind: str, use: str) -> None:
-        self._name, self._kind = version.name, kind
+        self._name, self.revision, self._kind = version.name, version.revision, kind
         self._network = load_pretrained(version, "image" if kind == "video" else kind, use)
 
     def read(self, item: Path | str) -> Any:

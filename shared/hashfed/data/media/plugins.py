@@ -9,20 +9,17 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 
-class Featurizer(Protocol):
+class Extractor(Protocol):
+    """A plug-in is a class like this, made with no arguments, under the entry point `hashfed.extractors`."""
+
+    revision: str
+    """Changes whenever the same item would get other features."""
+
     def read(self, item: Path | str) -> Any:
         """Decode one file or text. An OSError or a ValueError skips it."""
 
     def extract(self, decoded: Sequence[Any]) -> NDArray[Any]:
         """One row of features for each."""
-
-
-class Extractor(Featurizer, Protocol):
-    """A plug-in is a class like this, made with no arguments, under the entry point `hashfed.extractors`."""
-
-    @property
-    def revision(self) -> str:
-        """Changes whenever the same item would get other features."""
 
 
 def plugins() -> EntryPoints:
