@@ -38,3 +38,22 @@ def tab(browser, link, **options):
 def fits(page):
     """Whether nothing sticks out to the side."""
     return page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def unnamed(page):
+    """The controls in view to which the browser gives no name for a screen reader."""
+    nodes = page.context.new_cdp_session(page).send("Accessibility.getFullAXTree")["nodes"]
+    controls = {
+        "button",
+        "checkbox",
+        "combobox",
+        "dialog",
+        "link",
+        "listbox",
+        "searchbox",
+        "spinbutton",
+        "textbox",
+    }
+    shown = [node for node in nodes if not node["ignored"] and node["role"]["value"] in controls]
+    assert shown
+    return [node["role"]["value"] for node in shown if not node["name"]["value"]]

@@ -13,6 +13,7 @@ from hashfed.wire import broker_pb2 as pb
 PREVIEW_CHARACTERS = 300
 PREVIEW_PIXELS = 160
 _MOST_LINK_CHARACTERS = 2_000
+_MOST_PIXELS = 512
 
 
 def preview_of(item: Item, share: Collection[str], with_image: bool = True) -> pb.PreviewResponse:
@@ -54,3 +55,14 @@ def thumbnail(file: str, pixels: int = PREVIEW_PIXELS) -> bytes:
     content = io.BytesIO()
     small.save(content, "PNG")
     return content.getvalue()
+
+
+def small_png(content: bytes) -> bool:
+    """Whether another owner's picture is fit to be shown. Only its header is read."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(content), formats=["PNG"]) as picture:
+            return max(picture.size) <= _MOST_PIXELS
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

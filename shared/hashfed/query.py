@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hashfed.detail.quantizer import Quantizer
 from hashfed.detail.query import ContentQuery
 from hashfed.errors import HashfedError
-from hashfed.filters import Filter as Filter
-from hashfed.filters import passing
+from hashfed.filters import Filter, passing
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import Revision, latest, restrict
 from hashfed.space.scoring import integer_queries

@@ -24,6 +24,7 @@ _CHOOSY_METADATA = (*_METADATA, (CHOOSY_HEADER, "1"))
 _CALL_SECONDS = 30.0
 # The upload that completes an edition waits while the broker indexes all of it.
 _SYNC_SECONDS = 900.0
+_NEVER_CONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
 _STILL_CONNECTED = (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.CANCELLED)
 
 
@@ -114,9 +115,7 @@ class BrokerLink:
         while attempts and not (failures and closings != self._channels.closings):
             broker, choosy = attempts.pop(0)
             try:
-                with self._connected(broker, hasty=choosy) as stub:
-                    if kind:
-                        self._ledger.record(kind, request.ByteSize())
+                with self._connected(broker, hasty=choosy) as stub, self._recorded(kind, request):
                     metadata = _CHOOSY_METADATA if choosy else _METADATA
                     response = getattr(stub, method)(request, timeout=seconds, metadata=metadata)
             except _FailedHereError as failure:
@@ -132,6 +131,17 @@ class BrokerLink:
         refusals = [failure for failure in failures if failure.code == grpc.StatusCode.RESOURCE_EXHAUSTED]
         last = (refusals or failures)[-1]
         raise self._diagnosed(last) from last.__cause__
+
+    @contextmanager
+    def _recorded(self, kind: str | None, request: Any) -> Iterator[None]:
+        entry = self._ledger.record(kind, request.ByteSize()) if kind else None
+        try:
+            yield
+        except grpc.RpcError as error:
+            # gRPC tells this only in its text. A call that failed otherwise may have reached the broker.
+            if entry and (error.details() or "").startswith(_NEVER_CONNECTED):
+                self._ledger.retract(entry)
+            raise
 
     @contextmanager
     def _connected(self, broker: str, *, hasty: bool = False) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import threading
 
+from hashfed.filters import has_conditions
 from hashfed.search.catalog import Catalog
 from hashfed.trust.policy import PolicyEnforcer, policy_message
 from hashfed.wire import broker_pb2 as pb
@@ -71,7 +72,7 @@ class Holder:
             return pb.Answer(refusal=pb.GAP_NO_DETAIL)
         if refusal := self._enforcer.refusal(policy, question.asker, len(query)):
             return pb.Answer(refusal=refusal)
-        answer = pb.Answer(spaces=catalog.space.revisions, max_k=max_k)
+        answer = pb.Answer(spaces=catalog.space.revisions, max_k=max_k, compared=has_conditions(query.where))
         view = catalog.view()
         for matches in view.search(query.at_most(max_k)):
             items = [match.item for match in matches]

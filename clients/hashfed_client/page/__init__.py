@@ -1,1 +1,1 @@
-"""The owner's page: search, training and the ledger."""
+"""The owner's page, and the HTTP API that it is built on."""

@@ -20,7 +20,7 @@ def input_kinds(trained: Trained | None) -> dict[str, str]:
     return {name: found.pop() for name, found in kinds.items() if len(found) == 1}
 
 
-def _wanted_files(trained: Trained | None, details: DetailRecord | None) -> str:
+def wanted_files(trained: Trained | None, details: DetailRecord | None) -> str:
     suffixes = ", ".join(_FEATURE_SUFFIXES)
     wanted = [
         _RAW_FILES.get(kind) or f"rows of {sum(trained.widths[name]):,} {name} features ({suffixes})"
@@ -44,7 +44,7 @@ def modality_of_file(
     if not fitting:
         raise HashfedError(
             f"This owner cannot read {name}{f' as {chosen}' if chosen else ''}. "
-            f"Give {_wanted_files(trained, details) or 'one file for each view to `hashfed search`'}."
+            f"Give {wanted_files(trained, details) or 'classes or one of its items in place of a file'}."
         )
     if len(fitting) > 1:
         raise HashfedError(f"{name} could be {' or '.join(fitting)}. Choose which to read it as.")
@@ -77,4 +77,4 @@ def query_kinds(
         why_not.pop("text", None)
     if embeds:
         why_not.pop("file", None)
-    return {"why_not": why_not, "kinds": kinds, "files": _wanted_files(trained, details)}
+    return {"why_not": why_not, "kinds": kinds, "files": wanted_files(trained, details)}

@@ -291,7 +291,7 @@ def _noting_names(trained: Trained, details: Details, rows: list[Item]) -> Train
     return trained.model_copy(update={"report": report})
 
 
-def _main(folder: OwnerFolder) -> None:
+def _main(folder: OwnerFolder, again: bool) -> None:
     """The parent learns of progress and of failure through the folder."""
     reported = 0.0
 
@@ -302,7 +302,7 @@ def _main(folder: OwnerFolder) -> None:
             reported = time.monotonic()
 
     try:
-        do_what_is_due(folder, watch)
+        (train if again else do_what_is_due)(folder, watch)
     except HashfedError as error:
         with suppress(HashfedError):
             write_progress(folder, Progress(stage="failed", error=str(error)))
@@ -311,4 +311,4 @@ def _main(folder: OwnerFolder) -> None:
 
 
 if __name__ == "__main__":
-    run_as_child(lambda: _main(OwnerFolder(Path(sys.argv[1]))))
+    run_as_child(lambda: _main(OwnerFolder(Path(sys.argv[1])), "--again" in sys.argv[2:]))

@@ -12,7 +12,7 @@ from hashfed.runtime.logs import log, logs_json
 from hashfed.storage import write_atomically
 from hashfed_client.folder import OwnerFolder
 
-_STAGES = {
+STAGES = {
     "reading": "Reading data",
     "embedding": "Running the detail model",
     "training": "Training",
@@ -50,14 +50,14 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
     drawn = console.is_terminal and not logs_json()
     logged = None
     with rich.Progress(console=console, transient=True, disable=not drawn) as bar:
-        task = bar.add_task(_STAGES["reading"], total=1)
+        task = bar.add_task(STAGES["reading"], total=1)
 
         def show(progress: Progress) -> None:
             nonlocal logged
-            bar.update(task, description=_STAGES[progress.stage], completed=progress.fraction)
+            bar.update(task, description=STAGES[progress.stage], completed=progress.fraction)
             step = progress.stage, int(4 * progress.fraction)
             if not drawn and step != logged and progress.stage != "failed":
-                log.info("%s: %.0f%%", _STAGES[progress.stage], 100 * progress.fraction)
+                log.info("%s: %.0f%%", STAGES[progress.stage], 100 * progress.fraction)
             logged = step
 
         yield show

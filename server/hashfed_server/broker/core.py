@@ -12,10 +12,11 @@ from hashfed.space.revisions import with_fingerprint
 from hashfed.trust import certificates
 from hashfed.trust.policy import PolicyEnforcer
 from hashfed.wire import broker_pb2 as pb
-from hashfed.wire.protocol import FIRST_BROKER, MAX_PREVIEW_BYTES, check_item
+from hashfed.wire.protocol import FIRST_BROKER, MAX_CONTACT_CHARACTERS, MAX_PREVIEW_BYTES, check_item
 from hashfed.wire.queries import received_request
 from hashfed_server.broker.following import Follower
 from hashfed_server.broker.metrics import BrokerMetrics, BrokerStatus, OwnerPresence
+from hashfed_server.broker.outcomes import note_gaps
 from hashfed_server.broker.peers import Peers
 from hashfed_server.broker.published import Published
 from hashfed_server.broker.searching import Searcher
@@ -191,15 +192,18 @@ class Broker:
                 "refusal", caller.name, f"a preview of {request.owner} that was not among its hits"
             )
             return pb.PreviewResponse(gap=pb.GAP_FORBIDDEN)
-        self.audit.note("preview", caller.name, request.owner)
         question = pb.Question(asker=caller.name, preview=request)
         answer = await self._ask(request.owner, question, DEFAULT_DEADLINE_SECONDS)
+        if answer.refusal:
+            note_gaps(self.audit, caller.name, {request.owner: answer.refusal}, "a preview")
+        else:
+            self.audit.note("preview", caller.name, request.owner)
         if answer.preview.ByteSize() > MAX_PREVIEW_BYTES:
             return pb.PreviewResponse(gap=pb.GAP_MALFORMED)
         return pb.PreviewResponse(gap=answer.refusal) if answer.refusal else answer.preview
 
     async def members(self, caller: Owner, request: pb.MembersRequest) -> pb.MembersResponse:
-        """An owner whose policy shuts the caller out is listed without its counts."""
+        """An owner whose policy shuts the caller out is listed without its counts and contact."""
         listed = pb.MembersResponse()
         for name in self._roster.members:
             terms, presence = self._published.terms.get(name, pb.Terms()), self._presence(name)
@@ -210,6 +214,7 @@ class Broker:
                 hold=terms.hold,
                 online=presence.online,
                 previews=terms.previews,
+                contact="" if shut_out else terms.contact[:MAX_CONTACT_CHARACTERS],
             )
         return listed
 

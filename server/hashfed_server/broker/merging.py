@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
 from functools import lru_cache
 
+from hashfed.filters import has_conditions
 from hashfed.items import Item, stacked
 from hashfed.query import Query
 from hashfed.search.matches import Match, merge
@@ -35,7 +36,9 @@ class Rankings:
         self._space, self._query, self._max_k, self._counts = space, query, max_k, counts
         self._limits: dict[str, int] = {}
         self._answers: Mapping[str, pb.Answer] = {}
-        self._message = pb.SearchResponse(by_content=bool(query.content))
+        self._message = pb.SearchResponse(
+            by_content=bool(query.content), compared=has_conditions(query.where)
+        )
 
     def limits_of(self, publishers: frozenset[str]) -> Mapping[str, int]:
         """The most hits over all pages, for each of these that has such a limit."""

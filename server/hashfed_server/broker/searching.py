@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from hashfed.filters import has_conditions
 from hashfed.query import Query
 from hashfed.search.matches import Match
 from hashfed.trust.policy import PolicyEnforcer
@@ -11,6 +12,7 @@ from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.queries import held_search
 from hashfed_server.broker.given import GivenHits
 from hashfed_server.broker.merging import Gaps, Rankings
+from hashfed_server.broker.outcomes import note_gaps
 from hashfed_server.broker.published import Published
 from hashfed_server.broker.rescoring import HeldAnswers
 from hashfed_server.broker.scheduling import FairScheduler
@@ -21,7 +23,6 @@ Ask = Callable[[str, pb.Question, float], Awaitable[pb.Answer]]
 # A search of up to this many hits takes less time than handing it to a thread is worth.
 _QUICK_HITS = 200
 _HITS_A_STEP = 1000
-_REFUSALS = {pb.GAP_FORBIDDEN: "its policy", pb.GAP_RATE_LIMITED: "its rate limit"}
 
 
 @dataclass
@@ -100,19 +101,17 @@ class Searcher:
         for owner, task in asked.items():
             if refusal := (answer := await task).refusal:
                 gaps[owner] = refusal if refusal in pb.Gap.values() else pb.GAP_MALFORMED
+            elif has_conditions(query.where) and not answer.compared:
+                gaps[owner] = pb.GAP_OLD_FILTERS
             else:
                 answers[owner] = answer
         await self._run(asker, finish(), quick and not answers)
         for owner in rankings.malformed:
             self._audit.note("refusal", owner, "a malformed answer was dropped")
         gaps |= refused
-        searched = " ".join(sorted({*publishers, *asked})) if refused or asked else audience.names
+        searched = " ".join(sorted({*publishers, *answers})) if refused or asked else audience.names
         self._audit.note("search", asker, searched, len(query))
-        for owner, gap in gaps.items():
-            if gap in _REFUSALS:
-                self._audit.note(
-                    "refusal", asker, f"{owner} refused a search under {_REFUSALS[gap]}", len(query)
-                )
+        note_gaps(self._audit, asker, gaps, "a search", len(query))
         return rankings.response(gaps, view.lacking_details(query, publishers))
 
     async def _run(self, asker: str, steps: Iterator[None], quick: bool) -> None:

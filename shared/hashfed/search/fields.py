@@ -9,7 +9,7 @@ from itertools import compress, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfed.query import Filter
+from hashfed.filters import Filter
 from hashfed.search.ragged import Ragged
 from hashfed.storage import Indices
 

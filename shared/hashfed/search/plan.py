@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfed.errors import HashfedError
-from hashfed.query import Filter, Query
+from hashfed.filters import Filter
+from hashfed.query import Query
 from hashfed.search.kernel import library
 from hashfed.search.kernel.library import HIT, CPlan, CSegment, HitRecords, address_of
 from hashfed.search.ragged import unpacked_ids

@@ -1,11 +1,13 @@
 """Who may talk to a page, and what a browser may do with its replies."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hashfed.web.refusals import RequestError
 
 TOKEN_HEADER = "hashfed-token"
 MAX_UPLOAD_BYTES = 20 * 10**6
@@ -24,21 +26,21 @@ _REPLY_HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-
-
-def refusal(status: int, text: str) -> JSONResponse:
-    return JSONResponse({"error": text}, status)
+_FOREIGN = RequestError(
+    403, "foreign_site", "This page does not answer other sites.", "Open the page itself."
+)
 
 
 @dataclass(frozen=True)
 class Guard:
-    """Only the page's own files, which hold no data, are served without the token.
+    """Only the page's own files, which hold no data, are served without a token.
 
     The token travels in a header and never in a cookie, which every other port of the host would receive.
     """
 
     app: ASGIApp
-    token: str
+    tokens: Mapping[str, bool]
+    """Whether each may write. The routes read that from `request.state.may_write`."""
     public_host: str | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,25 +49,51 @@ class Guard:
                 MutableHeaders(scope=message).update(_REPLY_HEADERS)
             await send(message)
 
-        answer = self._refusal(scope["path"], Headers(scope=scope)) or self.app
-        await answer(scope, receive, send_with_policy)
+        headers = Headers(scope=scope)
+        may_write = scope.setdefault("state", {})["may_write"] = self._may_write(headers)
+        refusal = self._refusal(scope["path"], headers, has_token=may_write is not None)
+        await (refusal.reply(scope["path"]) if refusal else self.app)(scope, receive, send_with_policy)
 
-    def _refusal(self, path: str, headers: Headers) -> JSONResponse | None:
+    def _may_write(self, headers: Headers) -> bool | None:
+        """None without a known token. Behind a proxy, Authorization may hold the proxy's own password."""
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        given = [headers.get(TOKEN_HEADER, ""), bearer.strip() if scheme.lower() == "bearer" else ""]
+        known = (
+            writes
+            for token, writes in self.tokens.items()
+            if any(secrets.compare_digest(one.encode(), token.encode()) for one in given)
+        )
+        return min(known, default=None)
+
+    def _refusal(self, path: str, headers: Headers, *, has_token: bool) -> RequestError | None:
         host = headers.get("host", "").lower()
         # Any port will do on loopback, so that an SSH tunnel works.
         if host != self.public_host and host.partition(":")[0] not in _LOOPBACK:
-            return refusal(403, "This page is not served under that name. For a proxy, give --public-host.")
-        foreign = refusal(403, "This page does not answer other sites.")
+            return RequestError(
+                403,
+                "unknown_host",
+                "This page is not served under that name.",
+                "For a proxy, give --public-host.",
+            )
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            return foreign
+            return _FOREIGN
         if path == "/" or path.startswith("/static/"):
             return None
         if headers.get("sec-fetch-site") not in (None, "same-origin", "none"):
-            return foreign
-        if not secrets.compare_digest(headers.get(TOKEN_HEADER, "").encode(), self.token.encode()):
-            return refusal(401, "The token is missing or wrong. Open the link that the command printed.")
+            return _FOREIGN
+        if not has_token:
+            return RequestError(
+                401, "bad_token", "The token is missing or wrong.", "Open the link that the command printed."
+            )
         if "transfer-encoding" in headers:
-            return refusal(411, "The request does not state its length. Send Content-Length.")
+            return RequestError(
+                411, "no_length", "The request does not state its length.", "Send Content-Length."
+            )
         if int(headers.get("content-length", 0)) > _MAX_BODY_BYTES:
-            return refusal(413, f"The request is too large. A file may have {MAX_UPLOAD_BYTES // 10**6} MB.")
+            return RequestError(
+                413,
+                "too_large",
+                "The request is too large.",
+                f"A file may have {MAX_UPLOAD_BYTES // 10**6} MB.",
+            )
         return None

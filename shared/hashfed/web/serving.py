@@ -25,6 +25,10 @@ class Access:
     """Zero takes any free one."""
     token_file: Path | None = None
     public_host: str | None = None
+    write: bool = False
+    """Whether the link's token may change things."""
+    read_token_file: Path | None = None
+    """Keeps a second token, which never may."""
 
     def __post_init__(self) -> None:
         if self.public_host is not None and not re.fullmatch(r"[A-Za-z0-9.-]+(:\d+)?", self.public_host):
@@ -63,8 +67,13 @@ def _listen(port: int) -> socket.socket:
 def serving(page: ASGIApp, access: Access = _ANY_PORT) -> Iterator[str]:
     """Serve from a thread until the block ends. Gives the link, whose token a browser keeps to itself."""
     token = _token(access.token_file)
+    tokens = {token: access.write}
+    if access.read_token_file:
+        if (reader := _token(access.read_token_file)) == token:
+            raise HashfedError("--read-token-file holds the same token as --token-file. Name another file.")
+        tokens[reader] = False
     listener = _listen(access.port)
-    with http_thread(Guard(page, token, access.public_host and access.public_host.lower()), listener):
+    with http_thread(Guard(page, tokens, access.public_host and access.public_host.lower()), listener):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/#token={token}"
 
 

@@ -66,7 +66,7 @@ def run_demo(out: Path, with_page: bool, say: Callable[[str], None]) -> None:
                     f"The page is {first.name}'s: click a digit to find others like it. Ctrl-C ends the demo."
                 )
                 with owner_page(federation.owners[first.name]) as page:
-                    serve(page, Access(), open_browser=True)
+                    serve(page, Access(write=True), open_browser=True)
 
 
 def _search(federation: Processes, asker: Member, truth: dict[Key, str]) -> Table:

@@ -1,52 +1,41 @@
-// The owner's page: its header, its three views and the ledger.
+// The owner's page: its header, and the start of its four views.
 
-import { offerQueryKinds } from "./asking.js";
-import { setMembers } from "./hits.js";
-import { api, watch } from "./shared/api.js";
-import { $, count, fill, moment, notice, prose, stateBadge, table } from "./shared/dom.js";
-import { drawTraining } from "./training.js";
+import "./collection/labelling.js";
+import "./collection/adding.js";
+import "./ledger.js";
+import "./search/results.js";
+import "./training.js";
+import { showAddress } from "./parts/address.js";
+import { known, onKnown, refreshOwners } from "./parts/known.js";
+import { $, badge, fill, notice, stateBadge } from "./shared/dom.js";
 
-const LEDGER_COLUMNS = {
-  Kind: (sent) => sent.kind,
-  Recipient: (sent) => sent.recipient,
-  "#Messages": (sent) => count(sent.messages),
-  "#Bytes": (sent) => count(sent.bytes),
-  "#Last sent": (sent) => moment(sent.time),
-};
+const ASK = "Tell whoever runs this page.";
 
-function showView() {
-  const links = [...document.querySelectorAll("nav a")];
-  const current = links.find((link) => link.hash === location.hash) ?? links[0];
-  for (const link of links) {
-    link.ariaCurrent = link === current ? "page" : null;
-    $(`${link.hash}-view`).hidden = link !== current;
+function advice({ state, error, running }) {
+  if (["revoked", "left", "shut out"].includes(state)) {
+    // Where the coordinator has just refused a call, that refusal is on show already.
+    return known.refusal !== "shut_out" && notice("bad", `${error} ${ASK}`);
   }
+  return !running && notice("warn", `This owner is not running, so it gets no new classes and answers no other owner. ${ASK}`);
 }
-showView();
 
-watch($("#trouble"), () => api("status"), (status) => {
-  document.title = `${status.name} · ${status.federation}`;
+onKnown(["status", "refusal"], ({ status, refusal }) => {
+  const isCutOff = refusal && status.state === "ready";
+  document.body.classList.toggle("may-write", status.may_write);
   fill($("#name"), status.name);
   fill($("#federation"), `in ${status.federation}`);
-  fill($("#state"), stateBadge(status));
-  fill($("#advice"), !status.running && notice("warn",
-    "This owner is not running, so it neither trains nor answers others. Start `hashfed owner run`."));
-  fill($("#sharing"), prose(status.share.length
-    ? `Other owners may ask for a hit's ${new Intl.ListFormat("en-GB").format(status.share)}, under your policy.`
-    : "You share no titles, links or previews. To offer them, set `share` in owner.yaml."));
-  offerQueryKinds(status);
-  drawTraining(status);
-}, 3);
-
-const refreshMembers = watch($("#members-trouble"), () => api("members"), setMembers, 5);
-
-const refreshLedger = watch($("#ledger-trouble"), () => api("ledger"), ({ totals, latest }) => {
-  fill($("#totals"), table(LEDGER_COLUMNS, totals, "Nothing has left yet."));
-  fill($("#latest"), table(LEDGER_COLUMNS, latest, "No entries."));
+  fill($("#state"),
+    isCutOff ? badge("warn", "not connected") : stateBadge(status),
+    !status.may_write && badge("plain", "read-only"));
+  fill($("#advice"), advice(status));
 });
 
-addEventListener("hashchange", () => {
-  showView();
-  refreshMembers();
-  refreshLedger();
+onKnown(["status"], showAddress, { once: true });
+addEventListener("popstate", refreshOwners);
+
+addEventListener("keydown", (event) => {
+  const field = [...document.querySelectorAll("[aria-keyshortcuts='/']")].find((one) => one.checkVisibility());
+  if (event.key !== "/" || !field || event.target.matches("input:not([type=checkbox]), dialog *")) return;
+  event.preventDefault();
+  field.select();
 });

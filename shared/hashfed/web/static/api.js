@@ -14,6 +14,18 @@ function takeToken() {
 takeToken();
 addEventListener("hashchange", () => takeToken() && location.reload());
 
+// An address that is opened in a new tab gets the token from a tab that has it, and nothing is kept on disk.
+const tabs = new BroadcastChannel(`token ${location.pathname}`);
+let isAccepted = false;
+tabs.onmessage = ({ data }) => {
+  const mine = sessionStorage.getItem("token");
+  if (!data && mine && isAccepted) tabs.postMessage(mine);
+  if (data && $("#token") && data !== mine) {
+    sessionStorage.setItem("token", data);
+    location.reload();
+  }
+};
+
 function askForToken() {
   if ($("#token")) return;
   const input = el("input", { id: "token", type: "password", required: true, autocomplete: "off" });
@@ -31,9 +43,10 @@ function askForToken() {
   document.body.classList.add("locked");
   document.body.append(el("main", {}, form));
   input.focus();
+  tabs.postMessage(null);
 }
 
-/** The reply as JSON. Throws an Error whose message can be shown. */
+/** The reply, from JSON or else as a Blob. Throws an Error whose message can be shown. */
 export async function api(path, { query = {}, body, signal } = {}) {
   const token = encodeURIComponent(sessionStorage.getItem("token") ?? "");
   const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
@@ -42,12 +55,16 @@ export async function api(path, { query = {}, body, signal } = {}) {
     body: body && JSON.stringify(body),
     signal,
   }).catch(() => {
-    throw new Error("The page's server does not answer. Check that its `ui` command is still running.");
+    throw new Error("The page's server does not answer. Check your connection, or tell whoever runs it.");
   });
-  if (response.ok) return response.json();
+  if (response.ok) {
+    isAccepted = true;
+    return response.headers.get("content-type") === "application/json" ? response.json() : response.blob();
+  }
   if (response.status === 401) askForToken();
   const reply = await response.json().catch(() => ({}));
-  throw new Error(reply.error ?? `The server failed with status ${response.status}. Its log says why.`);
+  const { error = `The server answered with status ${response.status}.`, fix = "", code } = reply;
+  throw Object.assign(new Error(`${error} ${fix}`.trim()), { code });
 }
 
 /**
@@ -62,7 +79,7 @@ export function watch(place, load, draw, seconds = 2) {
     if (place.parentElement.checkVisibility() && (!document.hidden || drawn === undefined)) {
       const { data, error } = await load().then((data) => ({ data }), (error) => ({ error }));
       if (mine !== latest) return;
-      if (error?.message !== trouble) fill(place, error && notice("bad", `${error.message} Trying again.`));
+      if (error?.message !== trouble) fill(place, error && notice("bad", error.message));
       trouble = error?.message;
       if (!error && JSON.stringify(data) !== drawn) draw(data);
       if (!error) drawn = JSON.stringify(data);

@@ -2,7 +2,7 @@
 
 export const $ = (selector) => document.querySelector(selector);
 
-const present = (children) => children.flat(2).filter((child) => child || child === 0);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 export function el(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -17,10 +17,12 @@ export const prose = (text) => text.split("`").map((part, at) => (at % 2 ? el("c
 
 /** `tone` is good, busy, warn, bad or plain. */
 export const notice = (tone, text) => el("p", { className: `notice ${tone}` }, prose(text));
+export const button = (text, onclick, more) => el("button", { type: "button", onclick, ...more }, text);
+export const unseen = (text) => el("span", { className: "unseen" }, text);
 export const badge = (tone, text) => el("span", { className: `badge ${tone}` }, text);
 export const empty = (text) => el("p", { className: "empty" }, prose(text));
 
-const TONES = { ready: "good", finished: "good", training: "busy", failed: "bad", revoked: "bad", stopped: "warn" };
+const TONES = { ready: "good", finished: "good", training: "busy", failed: "bad", revoked: "bad", "shut out": "bad", stopped: "warn" };
 export function stateBadge({ state, progress }) {
   return badge(TONES[state] ?? "plain", state === "training" && progress ? `training ${percent(progress)}` : state);
 }
@@ -58,6 +60,7 @@ export function setOptions(select, values, anyLabel, labelOf = String) {
 }
 
 export const count = (number) => number?.toLocaleString("en");
+export const plural = (number, word) => `${count(number)} ${word}${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const total = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
 export const counts = (items) => Object.entries(items).map(([name, n]) => `${count(n)} ${name}`).join(", ");

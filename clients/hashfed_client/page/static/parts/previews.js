@@ -1,6 +1,6 @@
 // Previews are fetched only for what comes into view.
 
-import { api } from "./shared/api.js";
+import { api } from "../shared/api.js";
 
 // A browser opens six connections to a server. These limits keep some free for the next search,
 // and keep one slow owner from taking all of the rest.
@@ -42,7 +42,7 @@ export class Previews {
     this.#asking.push(query.owner);
     // An owner that has failed once is not waited for again on this page of hits.
     const preview = await (this.#gaps.get(query.owner)
-      ?? api("preview", { query, signal: this.#signal }).catch(() => ({ gap: "no answer" })));
+      ?? api("v1/preview", { query, signal: this.#signal }).catch(() => ({ gap: "no answer" })));
     if (preview.gap) this.#gaps.set(query.owner, { gap: preview.gap });
     this.#asking.splice(this.#asking.indexOf(query.owner), 1);
     if (!this.#signal.aborted) show(preview);
