@@ -127,9 +127,9 @@ class ScanPlan:
         return unpacked_ids(text[:needed])
 
     def codes(self, hits: HitRecords) -> Codes:
-        codes = np.empty((len(hits), -(-self._bits // 32) * 4), np.uint8)
+        codes = np.empty((len(hits), self._bits // 8), np.uint8)
         library.read_codes(self._structs, _start_of(hits), len(hits), _start_of(codes))
-        return codes[:, : self._bits // 8]
+        return codes
 
 
 def _start_of(array: NDArray[Any] | bytearray) -> int:

@@ -44,8 +44,8 @@ def axes_of(space: CodeSpace, classes: int) -> Axes:
 @dataclass(frozen=True, eq=False)
 class Tree:
     axes: Axes
-    leaves: Words
-    """(leaves, words, FAN). The last is filled up with codes that have no items."""
+    leaves: Codes
+    """(leaves, bytes, FAN). The last is filled up with codes that have no items."""
     boxes: NDArray[np.uint8]
     starts: NDArray[np.uint32]
     """The first row of each code's items, and then the number of items."""
@@ -77,15 +77,14 @@ class Tree:
         places[order] = np.arange(len(order))
         # Sorting numbers is several times faster than a stable argsort.
         ranked = np.sort(places[numbers] << np.uint64(32) | np.arange(len(keys), dtype=np.uint64))
-        leaves = np.ascontiguousarray(leaves.reshape(-1, FAN, codes.shape[1]).transpose(0, 2, 1))
+        leaves = np.ascontiguousarray(leaves.view(np.uint8).reshape(-1, FAN, width).transpose(0, 2, 1))
         return cls(axes, leaves, boxes, starts), ranked.astype(np.uint32).astype(np.intp)
 
     def codes(self) -> Words:
         """Each item's code."""
-        return (
-            self.leaves.transpose(0, 2, 1).reshape(len(self.starts) - 1, -1).repeat(np.diff(self.starts), 0)
-        )
+        distinct = np.ascontiguousarray(self.leaves.transpose(0, 2, 1)).view(np.uint32)
+        return distinct.reshape(len(self.starts) - 1, -1).repeat(np.diff(self.starts), axis=0)
 
     def codes_at(self, rows: NDArray[np.integer]) -> Codes:
         leaf, lane = np.divmod(self.starts.searchsorted(rows.astype(np.uint32), "right") - 1, FAN)
-        return np.ascontiguousarray(self.leaves[leaf, :, lane]).view(np.uint8)[:, : self.axes.bits // 8]
+        return self.leaves[leaf, : self.axes.bits // 8, lane]

@@ -1,8 +1,9 @@
-"""`hashfed bench search`: hashfed's index beside faiss's and USearch's exact searches, on one thread."""
+"""`hashfed bench search`: hashfed's index beside faiss's and USearch's, on one thread."""
 
 import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from time import process_time
 from typing import Any
@@ -19,7 +20,7 @@ from hashfed.tables import Table
 from hashfed_sim.bench.options import BenchOptions, say
 from hashfed_sim.bench.search_codes import BITS, CLASSES, Workload, random_codes, trained_codes
 
-PARTS = ("trained", "multi-label", "random", "trained-10m", "multi-label-10m")
+PARTS = ("trained", "multi-label", "random", "approximate", "trained-10m", "multi-label-10m")
 
 _K = 100
 _QUERIES = 256
@@ -29,6 +30,7 @@ _ROUNDS = 3
 _FAISS_CODES = 320_000_000
 _USEARCH_CODES = 20_000_000
 _WEIGHTED_CHECKS = 4
+_APPROXIMATE = ("BIVF{lists}", "nprobe", (1, 4, 16, 64)), ("BHNSW16", "efSearch", (32, 128, 512))
 
 Search = Callable[[NDArray[Any]], object]
 
@@ -45,7 +47,7 @@ def run(options: BenchOptions) -> list[Table]:
     sizes = Table(
         f"The codes, of {CLASSES} classes, and their index",
         ["codes", "items", "encoder right", "distinct", "build seconds", "bytes an item"],
-        note="Bytes leave out the ids, and are traced for the smaller size only.",
+        note="Bytes include the ids, and are traced for the smaller size only.",
     )
     small, large = (5_000, 20_000) if options.quick else (1_000_000, 10_000_000)
     queries = 8 if options.quick else _QUERIES
@@ -64,7 +66,46 @@ def run(options: BenchOptions) -> list[Table]:
             # One limit for the BLAS and OpenMP pools of numpy and faiss alike.
             with threadpool_limits(1):
                 _measure(kind, replace(workload, codes=workload.codes[:count]), count == small, speed, sizes)
-    return [speed, sizes]
+    if not options.wants("approximate"):
+        return [speed, sizes]
+    say(f"Building faiss's approximate indexes of {small:,} trained codes")
+    return [*(table for table in (speed, sizes) if table.rows), _approximate(trained_codes(small, queries))]
+
+
+def _approximate(workload: Workload) -> Table:
+    table = Table(
+        f"Approximate search of {len(workload.codes):,} trained codes by Hamming distance, k = {_K}, on one thread",
+        ["index", "setting", "build seconds", "milliseconds a query", "recall"],
+        note="Recall is the share of the hits that are no further than the true k-th hit, so any order of "
+        "ties counts as right. Queries come one at a time. Building is timed in CPU seconds.",
+    )
+    codes, asked = workload.codes, workload.query_codes
+    started = process_time()
+    index = _built(workload, list(map(str, range(len(codes)))))
+    seconds = process_time() - started
+    flat = faiss.IndexBinaryFlat(BITS)
+    flat.add(codes)
+    furthest = flat.search(asked, _K)[0][:, -1:]
+
+    def add(name: str, setting: str, seconds: float, search: Search, rows: NDArray[np.int64]) -> None:
+        near = np.bitwise_count(codes[rows] ^ asked[:, None]).sum(axis=2) <= furthest
+        with threadpool_limits(1):
+            milliseconds = min(_milliseconds(search, asked, 1) for _ in range(_ROUNDS))
+        table.add(name, setting, seconds, milliseconds, float(np.mean(near & (rows >= 0))))
+
+    found = np.array([_rows(hits) for hits in index.search(asked, _K)])
+    add("hashfed", "exact", seconds, partial(index.search, k=_K), found)
+    for name, setting, values in _APPROXIMATE:
+        started = process_time()
+        peer = faiss.index_binary_factory(BITS, name.format(lists=round(len(codes) ** 0.5)))
+        peer.train(codes[:100_000])
+        peer.add(codes)
+        seconds = process_time() - started
+        for value in values:
+            setattr(getattr(peer, "hnsw", peer), setting, value)
+            search = partial(peer.search, k=_K)
+            add(f"faiss {type(peer).__name__}", f"{setting} {value}", seconds, search, search(asked)[1])
+    return table
 
 
 def _measure(kind: str, workload: Workload, trace: bool, speed: Table, sizes: Table) -> None:
@@ -72,7 +113,7 @@ def _measure(kind: str, workload: Workload, trace: bool, speed: Table, sizes: Ta
     ids = list(map(str, range(len(codes))))
     ordered = np.sort(codes.view(np.uint64)[:, 0])
     distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
-    item_bytes = _item_bytes(workload, ids, distinct) if trace else None
+    item_bytes = _item_bytes(workload, ids) if trace else None
     started = process_time()
     index = _built(workload, ids)
     sizes.add(
@@ -128,14 +169,12 @@ def _built(workload: Workload, ids: Sequence[str]) -> Index:
     return index
 
 
-def _item_bytes(workload: Workload, ids: Sequence[str], distinct: int) -> float:
-    """The memory that an index keeps, less its pointers to the ids, which exist already."""
+def _item_bytes(workload: Workload, ids: Sequence[str]) -> float:
     tracemalloc.start()
     index = _built(workload, ids)
     traced = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    # Python cannot trace the one copy of the distinct codes that faiss holds.
-    return (traced + distinct * BITS // 8) / len(index) - np.dtype(object).itemsize
+    return traced / len(index)
 
 
 def _milliseconds(search: Search, queries: NDArray[Any], batch: int) -> float:

@@ -262,9 +262,10 @@ def test_every_code_length_is_exact_on_every_kind_of_processor():
             assert list(best_scores(catalog, query)) == [expected.tolist()] * len(INSTRUCTIONS), bits
 
 
-@pytest.mark.parametrize(("classes", "bits"), [(2, 8), (130, 24), (200, 1024)])
+@pytest.mark.parametrize(("classes", "bits"), [(2, 8), (130, 24), (130, 1024)])
 def test_the_largest_weights_that_a_message_can_hold_are_scored_exactly(classes, bits):
-    rng, space = np.random.default_rng(0), CodeSpace.build(classes, bits, start="random")
+    rng = np.random.default_rng(0)
+    space = replace(CodeSpace.build(classes, 8), w=rng.standard_normal((bits, classes), np.float32))
     weights = rng.choice([-32768, 32767], (8, bits)).astype(np.int16)
     codes = np.vstack([np.packbits(weights > 0, axis=1), some_codes(rng, space, 300, "random")])
     catalog = Catalog(space)

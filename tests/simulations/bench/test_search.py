@@ -10,12 +10,16 @@ from hashfed_sim.bench.search_codes import random_codes
 
 
 def test_the_quick_benchmark_times_every_part_beside_both_peers():
-    speed, sizes = (table.records() for table in search.run(BenchOptions(Path("unused"), quick=True)))
-    assert len(sizes) == len(search.PARTS)
-    assert len(speed) == 2 * len(search.PARTS)
+    speed, sizes, approximate = (
+        table.records() for table in search.run(BenchOptions(Path("unused"), quick=True))
+    )
+    assert len(sizes) == len(search.PARTS) - 1
+    assert len(speed) == 2 * len(sizes)
     assert all(row[name] > 0 for row in speed for name in ("faiss", "USearch", "Hamming", "weighted"))
     assert 0.66 < sizes[0]["encoder right"] < 0.74
     assert sizes[0]["distinct"] < sizes[-1]["distinct"] == 1
+    recalls = [row["recall"] for row in approximate]
+    assert recalls[0] == 1 and 0.3 < recalls[1] < recalls[4] and len(recalls) == 8
 
 
 def test_the_benchmark_notices_a_missing_hit():

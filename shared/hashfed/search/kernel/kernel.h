@@ -18,34 +18,34 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-enum { FAN = 32, MOST_AXES = 128, MOST_WORDS = 32, MOST_LEVELS = 7 };
+enum { FAN = 32, MOST_AXES = 128, MOST_BITS = 1024, MOST_LEVELS = 7 };
 
 typedef struct {
     int64_t bits, words, count;
-    int64_t shift;          /* Boxes hold distances in steps of 2^shift, so that they fit in a byte. */
-    const uint32_t *codes;  /* [axis][word] */
-    const int16_t *signs;   /* [axis][bit], the same codes as +1 and -1 */
-    const float *inverse;   /* [bit][axis], which takes weights to their nearest sum of axes */
+    int64_t shift;         /* Boxes hold distances in steps of 2^shift, so that they fit in a byte. */
+    const uint32_t *codes; /* [axis][word] */
+    const int16_t *signs;  /* [axis][bit], the same codes as +1 and -1 */
+    const float *inverse;  /* [bit][axis], which takes weights to their nearest sum of axes */
 } Axes;
 
 typedef struct {
     const Axes *axes;
     int64_t items, distinct;
-    const uint32_t *codes;  /* [leaf][word][FAN] */
+    const uint8_t *leaves;  /* [leaf][byte][FAN], with whole words */
     const uint8_t *boxes;   /* [node][least, greatest][axis][FAN], the lowest level first */
     const uint32_t *starts; /* Each code's first row. Its rows are in the order of their ties. */
     const uint64_t *ties;
     const uint32_t *by_tie;
     const uint32_t *sources;
     const int64_t *id_starts;
-    const char *ids;        /* Each ends in a zero byte. */
+    const char *ids; /* Each ends in a zero byte. */
     const int64_t *pair_starts;
     const int32_t *pairs;
-    const uint8_t *alive;   /* Null if every row is. */
+    const uint8_t *alive; /* Null if every row is. */
     /* The rest belongs to one search. */
-    const uint8_t *wanted;  /* For each pair of a field's name and value, whether the filter takes it. */
-    int64_t first;          /* The rows of all the segments before this one. */
-    int64_t revision;       /* Which of a query's sets of weights scores these codes. */
+    const uint8_t *wanted; /* For each pair of a field's name and value, whether the filter takes it. */
+    int64_t first;         /* The rows of all the segments before this one. */
+    int64_t revision;      /* Which of a query's sets of weights scores these codes. */
 } Segment;
 
 typedef struct {
@@ -56,25 +56,29 @@ typedef struct {
 
 /* One query, ready for the segments that have one set of axes and one revision. */
 typedef struct {
-    int32_t bits, words, axes, shift;
-    /* A Hamming query: its code, and its distance to each axis in steps, rounded down and up. */
-    uint32_t code[MOST_WORDS];
-    uint8_t down[MOST_AXES], up[MOST_AXES];
+    int32_t bits, bytes, axes, shift;
+    /* A code scores `top`, less a loss for each half of each byte. Costs are losses in steps, rounded down.
+     */
+    int32_t top, step, losses[MOST_BITS / 8][2][16];
+    _Alignas(64) uint8_t costs[2][MOST_BITS / 8][2 * 16];
+    /* A Hamming query: each byte for each lane, and its distance to each axis in steps, rounded down and up.
+     */
+    uint8_t code[MOST_BITS / 8][FAN], down[MOST_AXES], up[MOST_AXES];
     /* A weighted query: a bound is `base` plus each factor times one row of the box. */
     int32_t base, terms, factors[MOST_AXES], rows[MOST_AXES];
-    /* The score of each value of each group of a word's bits. */
-    int32_t tables[MOST_WORDS * 4 * 256];
 } Probe;
 
-/* Both write FAN scores, and return a bit for each that reaches `least`. */
+/* Writes the bounds of a node's children, and returns a bit for each that reaches `least`. */
 typedef uint32_t Bounder(const Probe *, const uint8_t *box, int32_t least, int32_t *restrict bounds);
-typedef uint32_t Scorer(const Probe *, const uint32_t *leaf, int32_t least, int32_t *restrict scores);
+/* For each of these leaves of a node, writes a bit for each code whose costs may be within the budget.
+ * Returns the leaves that have any. */
+typedef uint32_t Sieve(const Probe *, const uint8_t *node, uint32_t leaves, int32_t budget,
+                       uint32_t *restrict codes);
 
 typedef struct {
-    int table_bits;
-    void (*prepare_bounds)(Probe *, const Axes *, const int16_t *weights);
+    void (*prepare)(Probe *, const Axes *, const int16_t *weights, int hamming);
     Bounder *bound[2]; /* Weighted, then Hamming. */
-    Scorer *score[2];
+    Sieve *sieve[2];
 } Instructions;
 
 extern const Instructions INSTRUCTIONS[];

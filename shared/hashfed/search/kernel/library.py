@@ -44,7 +44,7 @@ class CAxes(Structure):
 
 class CSegment(Structure):
     _fields_ = _fields(
-        "*axes items distinct *codes *boxes *starts *ties *by_tie *sources *id_starts *ids "
+        "*axes items distinct *leaves *boxes *starts *ties *by_tie *sources *id_starts *ids "
         "*pair_starts *pairs *alive *wanted first revision"
     )
 
@@ -60,8 +60,8 @@ read_ids = _function("read_ids", "*segments *hits count *out room")
 read_codes = _function("read_codes", "*segments *hits count *out")
 search = _function("search", "*plan *weights queries hamming k least *after *rooms *hits *counts")
 
-INSTRUCTIONS = ("plain C", "AVX2", "AVX-512")
 best_instructions = _function("best_instructions", "")()
+"""0 is plain C, 1 is AVX2 or NEON, and 2 is AVX-512. The processor runs every one up to this."""
 
 
 def address_of(array: NDArray[Any] | None) -> int | None:

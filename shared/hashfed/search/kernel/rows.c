@@ -23,8 +23,8 @@ EXPORT void find_rows(const Segment *segment, int64_t count, const int64_t *orde
 }
 
 /* Copies these rows of a ragged array, whose values have `size` bytes, end to end. */
-EXPORT void take_ragged(const int64_t *starts, const char *values, int64_t size, const int64_t *rows, int64_t count,
-                        char *out) {
+EXPORT void take_ragged(const int64_t *starts, const char *values, int64_t size, const int64_t *rows,
+                        int64_t count, char *out) {
     for (int64_t i = 0; i < count; i++) {
         const int64_t length = size * (starts[rows[i] + 1] - starts[rows[i]]);
         memcpy(out, values + size * starts[rows[i]], length);
@@ -48,15 +48,15 @@ EXPORT int64_t read_ids(const Segment *segments, const Hit *hits, int64_t count,
     return total;
 }
 
-/* Writes the hits' codes as [hit][word]. */
-EXPORT void read_codes(const Segment *segments, const Hit *hits, int64_t count, uint32_t *out) {
+/* Writes the hits' codes as [hit][byte]. */
+EXPORT void read_codes(const Segment *segments, const Hit *hits, int64_t count, uint8_t *out) {
     for (const Hit *hit = hits; hit < hits + count; hit++) {
         const Segment *segment = segments + hit->segment;
-        const int64_t words = segment->axes->words;
+        const int64_t bytes = segment->axes->bits / 8, size = segment->axes->words * 4 * FAN;
         int64_t place = 0;
         for (int64_t left = segment->distinct; left > 1; left -= left / 2)
             place += segment->starts[place + left / 2] <= hit->row ? left / 2 : 0;
-        for (int64_t word = 0; word < words; word++)
-            *out++ = segment->codes[(place / FAN * words + word) * FAN + place % FAN];
+        for (int64_t byte = 0; byte < bytes; byte++)
+            *out++ = segment->leaves[place / FAN * size + byte * FAN + place % FAN];
     }
 }

@@ -6,14 +6,14 @@ typedef struct {
     int64_t count;
     const int32_t *owners; /* For each source, its owner's number, or -1 to leave it out. Null takes all. */
     int64_t owner_count;
-    int64_t conditions;    /* The number of fields in the filter. */
-    int64_t sparse;        /* Few items pass, so a leaf's items are tested before its codes are scored. */
+    int64_t conditions; /* The number of fields in the filter. */
+    int64_t sparse; /* Few items pass, so a leaf's items are tested before its codes are scored exactly. */
     int64_t instructions;
 } Plan;
 
 /* A score, a tie and a row among all segments, in one number. The lowest is the best hit. */
 typedef unsigned __int128 Key;
-enum { TOP_SCORE = (1 << 30) + 1, ORDERED_NODES = 4 };
+enum { TOP_SCORE = (1 << 30) + 1, ORDERED_NODES = 2 };
 
 INLINE Key key_of(int64_t score, uint64_t tie, uint32_t row) {
     return (Key)(uint32_t)(TOP_SCORE - score) << 96 | (Key)tie << 32 | row;
@@ -23,13 +23,13 @@ INLINE int64_t score_of(Key key) { return TOP_SCORE - (int64_t)(key >> 96); }
 typedef struct {
     const Plan *plan;
     int64_t k, hamming, kept, capacity;
-    int32_t least;
+    int32_t least, budget; /* The lowest score of a hit, and the greatest cost that can reach it. */
     Key after, limit;      /* A hit lies between these. */
     Key *keys;
-    const int32_t *rooms;  /* For each owner, the most hits that it may give. Null for no limits. */
+    const int32_t *rooms; /* For each owner, the most hits that it may give. Null for no limits. */
     Key *owner_limits;
     int32_t *given;
-    uint64_t *queue;       /* A heap of the nodes to visit. */
+    uint64_t *queue; /* A heap of the nodes to visit. */
     Probe probe;
 } Search;
 
@@ -64,6 +64,10 @@ static const Segment *segment_of(const Plan *plan, Key key) {
     return segment;
 }
 
+static void set_least(Search *s, int32_t least) {
+    s->least = least, s->budget = MIN(MAX(s->probe.top - least, 0) / s->probe.step, INT16_MAX);
+}
+
 /* Keeps the best k keys that their owners have room for, and narrows the search to what beats them. */
 static void settle(Search *s) {
     if (s->rooms) {
@@ -81,11 +85,12 @@ static void settle(Search *s) {
         sort_part(s->keys, s->kept, s->k - 1, s->k);
     }
     s->capacity = s->k + s->k / 2 + 1;
-    if (s->kept >= s->k) s->kept = s->k, s->limit = s->keys[s->k - 1], s->least = score_of(s->limit);
+    if (s->kept >= s->k) s->kept = s->k, s->limit = s->keys[s->k - 1], set_least(s, score_of(s->limit));
 }
 
 INLINE int passes(const Plan *plan, const Segment *segment, int64_t row) {
-    if ((segment->alive && !segment->alive[row]) || (plan->owners && plan->owners[segment->sources[row]] < 0)) return 0;
+    if ((segment->alive && !segment->alive[row]) || (plan->owners && plan->owners[segment->sources[row]] < 0))
+        return 0;
     int64_t met = 0;
     if (plan->conditions)
         for (int64_t at = segment->pair_starts[row]; at < segment->pair_starts[row + 1]; at++)
@@ -121,25 +126,40 @@ static int any_passes(const Plan *plan, const Segment *segment, int64_t leaf) {
 
 INLINE int highest(const int32_t *values, uint32_t mask) {
     int best = __builtin_ctz(mask);
-    for (; mask; mask &= mask - 1) best = values[__builtin_ctz(mask)] > values[best] ? __builtin_ctz(mask) : best;
+    for (; mask; mask &= mask - 1)
+        best = values[__builtin_ctz(mask)] > values[best] ? __builtin_ctz(mask) : best;
     return best;
 }
 
-/* The first nodes' leaves are taken best first, so that `least` rises early. Later ones go as they lie. */
-static void scan_leaves(Search *s, const Segment *segment, int64_t node, const int32_t *bounds, uint32_t leaves,
-                        int ordered) {
-    Scorer *const score = INSTRUCTIONS[s->plan->instructions].score[s->hamming];
-    const int64_t size = s->probe.words * FAN;
-    int32_t scores[FAN];
+static void scan_leaf(Search *s, const Segment *segment, int64_t leaf, uint32_t codes) {
+    const Probe *p = &s->probe;
+    const uint8_t *bytes = segment->leaves + leaf * p->bytes * FAN;
+    for (; codes; codes &= codes - 1) {
+        const int lane = __builtin_ctz(codes);
+        int32_t score = p->top;
+        for (int byte = 0; byte < p->bytes; byte++)
+            score -= p->losses[byte][0][bytes[byte * FAN + lane] >> 4] +
+                     p->losses[byte][1][bytes[byte * FAN + lane] & 15];
+        if (score >= s->least) take_items(s, segment, leaf * FAN + lane, score);
+    }
+}
+
+/* The first nodes' leaves are taken one by one, best first, so that `least` rises early. */
+static void scan_leaves(Search *s, const Segment *segment, int64_t node, const int32_t *bounds,
+                        uint32_t leaves, int ordered) {
+    Sieve *const sieve = INSTRUCTIONS[s->plan->instructions].sieve[s->hamming];
+    const uint8_t *const first = segment->leaves + node * FAN * FAN * s->probe.bytes;
+    uint32_t codes[FAN];
     while (leaves) {
-        const int child = ordered ? highest(bounds, leaves) : __builtin_ctz(leaves);
-        const int64_t leaf = node * FAN + child;
-        leaves ^= 1u << child;
-        if (bounds[child] < s->least && ordered) return;
-        if (bounds[child] < s->least || (s->plan->sparse && !any_passes(s->plan, segment, leaf))) continue;
-        for (uint32_t codes = score(&s->probe, segment->codes + leaf * size, s->least, scores); codes; codes &= codes - 1) {
-            const int lane = __builtin_ctz(codes);
-            if (scores[lane] >= s->least) take_items(s, segment, leaf * FAN + lane, scores[lane]);
+        const int best = ordered ? highest(bounds, leaves) : 0;
+        if (ordered && bounds[best] < s->least) return;
+        const uint32_t taken = ordered ? 1u << best : leaves;
+        leaves ^= taken;
+        for (uint32_t left = sieve(&s->probe, first, taken, s->budget, codes); left; left &= left - 1) {
+            const int child = __builtin_ctz(left);
+            if (bounds[child] >= s->least &&
+                (!s->plan->sparse || any_passes(s->plan, segment, node * FAN + child)))
+                scan_leaf(s, segment, node * FAN + child, codes[child]);
         }
     }
 }
@@ -166,6 +186,7 @@ static void scan_segment(Search *s, const Segment *segment) {
     int64_t children[MOST_LEVELS] = {parents(segment->distinct)}, firsts[MOST_LEVELS] = {0}, top = 0;
     for (; children[top] > FAN; top++)
         children[top + 1] = parents(children[top]), firsts[top + 1] = firsts[top] + children[top + 1];
+    const int64_t size = 2 * FAN * s->probe.axes;
     int64_t waiting = 0, visited = 0;
     push(s->queue, waiting++, firsts[top]);
     while (waiting) {
@@ -174,8 +195,11 @@ static void scan_segment(Search *s, const Segment *segment) {
         int level = 0;
         while (level < top && (uint32_t)entry >= firsts[level + 1]) level++;
         const int64_t node = (uint32_t)entry - firsts[level];
+        /* The next node's boxes are fetched meanwhile. Most weighted queries read only their first half. */
+        for (int64_t at = 0; waiting && at < (s->hamming ? size : size / 2); at += 64)
+            __builtin_prefetch(segment->boxes + (uint32_t)s->queue[0] * size + at, 0, 2);
         int32_t bounds[FAN];
-        uint32_t mask = bound(&s->probe, segment->boxes + (uint32_t)entry * (int64_t)(2 * FAN * s->probe.axes), s->least, bounds);
+        uint32_t mask = bound(&s->probe, segment->boxes + (uint32_t)entry * size, s->least, bounds);
         mask &= ~0u >> (FAN - MIN(FAN, children[level] - node * FAN));
         if (!level) scan_leaves(s, segment, node, bounds, mask, visited++ < ORDERED_NODES);
         for (; level && mask; mask &= mask - 1) {
@@ -186,42 +210,15 @@ static void scan_segment(Search *s, const Segment *segment) {
     }
 }
 
-/* Which weight belongs to this bit of a word. A byte's highest bit comes first in a code. */
-INLINE int weight_number(int word, int bit) { return 32 * word + (bit ^ 7); }
-
-static void prepare(Search *s, const Axes *axes, const int16_t *weights) {
-    const Instructions *instructions = INSTRUCTIONS + s->plan->instructions;
-    Probe *p = &s->probe;
-    p->bits = axes->bits, p->words = axes->words, p->axes = axes->count, p->shift = axes->shift;
-    if (s->hamming) {
-        memset(p->code, 0, sizeof p->code);
-        for (int bit = 0; bit < p->bits; bit++) p->code[bit / 32] |= (uint32_t)(weights[bit] > 0) << (bit % 32 ^ 7);
-        for (int k = 0; k < p->axes; k++) {
-            const int32_t apart = distance(p->code, axes->codes + k * p->words, p->words);
-            p->down[k] = apart >> p->shift, p->up[k] = (apart + (1 << p->shift) - 1) >> p->shift;
-        }
-        return;
-    }
-    instructions->prepare_bounds(p, axes, weights);
-    int32_t *table = p->tables;
-    for (int word = 0; word < p->words; word++)
-        for (int first = 0; first < 32; first += instructions->table_bits, table += 1 << instructions->table_bits) {
-            table[0] = 0;
-            for (int bit = 0; bit < instructions->table_bits; bit++) {
-                const int number = weight_number(word, first + bit);
-                const int32_t weight = first + bit < 32 && number < p->bits ? weights[number] : 0;
-                for (int value = 0; value < 1 << bit; value++)
-                    table[value + (1 << bit)] = table[value] + weight, table[value] -= weight;
-            }
-        }
-}
-
 static int64_t search_one(Search *s, const int16_t *weights, int64_t revision_size, Hit *hits) {
     const Plan *plan = s->plan;
     const Segment *prepared = NULL;
     for (const Segment *segment = plan->segments; segment < plan->segments + plan->count; segment++) {
         if (!prepared || prepared->axes != segment->axes || prepared->revision != segment->revision)
-            prepare(s, (prepared = segment)->axes, weights + segment->revision * revision_size);
+            INSTRUCTIONS[plan->instructions].prepare(&s->probe, segment->axes,
+                                                     weights + segment->revision * revision_size, s->hamming);
+        prepared = segment;
+        set_least(s, s->least);
         scan_segment(s, segment);
     }
     if (s->rooms) settle(s);
@@ -230,7 +227,8 @@ static int64_t search_one(Search *s, const int16_t *weights, int64_t revision_si
         const Segment *segment = segment_of(plan, s->keys[i]);
         const uint32_t row = (uint32_t)s->keys[i] - segment->first;
         __builtin_prefetch(segment->id_starts + row);
-        hits[i] = (Hit){score_of(s->keys[i]), s->keys[i] >> 32, segment - plan->segments, row, segment->sources[row], 0};
+        hits[i] = (Hit){
+            score_of(s->keys[i]), s->keys[i] >> 32, segment - plan->segments, row, segment->sources[row], 0};
     }
     return MIN(s->kept, s->k);
 }
@@ -243,12 +241,15 @@ static int64_t search_one(Search *s, const int16_t *weights, int64_t revision_si
 EXPORT int64_t search(const Plan *plan, const int16_t *weights, int64_t queries, int64_t hamming, int64_t k,
                       int64_t least, const int64_t *after, const int32_t *rooms, Hit *hits, int64_t *counts) {
     int64_t nodes = 0;
-    for (int64_t i = 0; i < plan->count; i++) nodes = MAX(nodes, plan->segments[i].distinct / (FAN * FAN / 2) + MOST_LEVELS);
-    const int64_t owners = rooms ? plan->owner_count : 0, keys = k + k / 2 + 1, bits = plan->segments->axes->bits;
-    Search *s = malloc(sizeof *s + (keys + owners) * sizeof(Key) + nodes * sizeof(uint64_t) + owners * sizeof(int32_t));
-    if (!s) return 0;
+    for (int64_t i = 0; i < plan->count; i++)
+        nodes = MAX(nodes, plan->segments[i].distinct / (FAN * FAN / 2) + MOST_LEVELS);
+    const int64_t owners = rooms ? plan->owner_count : 0, keys = k + k / 2 + 1,
+                  bits = plan->segments->axes->bits;
+    Search state, *s = &state;
+    s->keys = malloc((keys + owners) * sizeof(Key) + nodes * sizeof(uint64_t) + owners * sizeof(int32_t));
+    if (!s->keys) return 0;
     s->plan = plan, s->hamming = hamming;
-    s->keys = (Key *)(s + 1), s->owner_limits = s->keys + keys;
+    s->owner_limits = s->keys + keys;
     s->queue = (uint64_t *)(s->owner_limits + owners), s->given = (int32_t *)(s->queue + nodes);
     for (int64_t query = 0; query < queries; query++) {
         s->rooms = rooms ? rooms + query * owners : NULL;
@@ -260,6 +261,6 @@ EXPORT int64_t search(const Plan *plan, const int16_t *weights, int64_t queries,
         counts[query] = s->k ? search_one(s, weights + query * bits, queries * bits, hits) : 0;
         hits += counts[query];
     }
-    free(s);
+    free(s->keys);
     return 1;
 }

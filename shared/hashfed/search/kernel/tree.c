@@ -24,8 +24,10 @@ static int64_t widest_axis(const Builder *builder, const uint32_t *order, int64_
     return best;
 }
 
-/* Sorts along the widest axis, and returns the cut that leaves the least variance in its two sides. */
-static __attribute__((noinline)) int64_t sorted_and_cut(const Builder *builder, uint32_t *order, int64_t count) {
+/* Sorts along the widest axis, and returns a cut whose sides have distant means. It is Otsu's, with less
+ * weight on equal sides, because few codes are near any one class code. */
+static __attribute__((noinline)) int64_t sorted_and_cut(const Builder *builder, uint32_t *order,
+                                                        int64_t count) {
     const uint8_t *values = builder->points + widest_axis(builder, order, count);
     int64_t places[256], total = 0, before = 0, sum = 0, cut = count / 2;
     memset(places, 0, builder->values * sizeof *places);
@@ -36,7 +38,8 @@ static __attribute__((noinline)) int64_t sorted_and_cut(const Builder *builder, 
         const int64_t here = places[value];
         if (here && before) {
             const double gap = (double)sum * count - (double)total * before;
-            const double gain = gap * gap / before / (count - before);
+            const double sides = (double)before * (count - before);
+            const double gain = gap * gap * gap * gap / (sides * sides * sides);
             if (gain > best) best = gain, cut = before;
         }
         places[value] = before, before += here, sum += value * here;
@@ -49,7 +52,7 @@ static __attribute__((noinline)) int64_t sorted_and_cut(const Builder *builder, 
 static void arrange(const Builder *builder, uint32_t *order, int64_t count) {
     while (count > FAN) {
         /* Cuts fall between the lowest nodes, then between leaves, and never so near an end as to be slow. */
-        const int64_t unit = count > FAN * FAN ? FAN * FAN : FAN, units = (count - 1) / unit;
+        const int64_t unit = count > 8 * FAN * FAN ? FAN * FAN : FAN, units = (count - 1) / unit;
         const int64_t wanted = (sorted_and_cut(builder, order, count) + unit / 2) / unit;
         const int64_t cut = unit * MIN(MAX(wanted, 1 + units / 64), units - units / 64);
         arrange(builder, order, cut);
@@ -57,15 +60,18 @@ static void arrange(const Builder *builder, uint32_t *order, int64_t count) {
     }
 }
 
-/* Fills `order` with the numbers of the distinct codes [code][word], and `boxes`. Returns 0 without memory. */
-EXPORT int64_t build_tree(const Axes *axes, const uint32_t *codes, int64_t count, uint32_t *order, uint8_t *boxes) {
+/* Fills `order` with the numbers of the distinct codes [code][word], and `boxes`. Returns 0 without memory.
+ */
+EXPORT int64_t build_tree(const Axes *axes, const uint32_t *codes, int64_t count, uint32_t *order,
+                          uint8_t *boxes) {
     const int64_t n = axes->count, size = 2 * n * FAN;
     Builder builder = {n, (axes->bits >> axes->shift) + 1, malloc(count * n), malloc(count * sizeof *order)};
     const int has_memory = builder.points && builder.spare;
     for (int64_t i = 0; has_memory && i < count; i++) {
         order[i] = i;
         for (int64_t k = 0; k < n; k++)
-            builder.points[i * n + k] = distance(codes + i * axes->words, axes->codes + k * axes->words, axes->words) >> axes->shift;
+            builder.points[i * n + k] =
+                distance(codes + i * axes->words, axes->codes + k * axes->words, axes->words) >> axes->shift;
     }
     if (has_memory) arrange(&builder, order, count);
     for (int64_t leaf = 0; has_memory && leaf < parents(count); leaf++) {
@@ -73,9 +79,11 @@ EXPORT int64_t build_tree(const Axes *axes, const uint32_t *codes, int64_t count
         memset(least, 255, n);
         for (int64_t i = leaf * FAN; i < MIN(count, (leaf + 1) * FAN); i++) {
             const uint8_t *point = builder.points + order[i] * n;
-            for (int64_t k = 0; k < n; k++) least[k] = MIN(least[k], point[k]), most[k] = MAX(most[k], point[k]);
+            for (int64_t k = 0; k < n; k++)
+                least[k] = MIN(least[k], point[k]), most[k] = MAX(most[k], point[k]);
         }
-        for (int64_t k = 0; k < n; k++) box[k * FAN] = least[k], box[(n + k) * FAN] = most[k] + (axes->shift > 0);
+        for (int64_t k = 0; k < n; k++)
+            box[k * FAN] = least[k], box[(n + k) * FAN] = most[k] + (axes->shift > 0);
     }
     for (int64_t children = parents(count); has_memory && children > FAN; children = parents(children)) {
         uint8_t *above = boxes + parents(children) * size;
