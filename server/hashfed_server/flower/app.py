@@ -34,7 +34,7 @@ def _main(grid: Grid, context: Context) -> None:
 def coordinate(grid: Grid, folder: CoordinatorFolder, stop: threading.Event) -> None:
     messenger = Messenger(grid, folder.roster, stop)
     followers: dict[str, threading.Thread] = {}
-    with closing(CohortRunner(messenger, folder.cohorts)) as cohorts:
+    with closing(messenger), closing(CohortRunner(messenger, folder.cohorts)) as cohorts:
         messenger.refresh()
         cohorts.reconcile()
         while not stop.is_set():

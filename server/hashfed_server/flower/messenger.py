@@ -41,6 +41,12 @@ class Messenger:
                 self._changed.notify_all()
         return has_changed
 
+    def close(self) -> None:
+        """Count everybody as offline, which ends every rest."""
+        with self._changed:
+            self.online = {}
+            self._changed.notify_all()
+
     def rest(self, owner: str, space: CodeSpace, seconds: float) -> None:
         """Wait that long, unless the owner goes offline or a revision follows `space`."""
         with self._changed:
