@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 TESTS = Path(__file__).parent
-END_TO_END = TESTS / "end_to_end"
-SLOW_FOLDERS = (END_TO_END, TESTS / "simulations" / "bench")
+END_TO_END, SIMULATIONS = TESTS / "end_to_end", TESTS / "simulations"
+SLOW_FOLDERS = (END_TO_END, SIMULATIONS / "bench")
 
 # Test workers and their child processes share few cores; a thread pool each would only fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -41,8 +41,7 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(filter(is_slow, items)))
         items[:] = [item for item in items if not is_slow(item)]
     # Workers take whole files in this order. With the short ones last, they all finish together.
-    long_files = {item.path for item in items if is_slow(item)}
-    items.sort(key=lambda item: (item.path not in long_files, not item.path.is_relative_to(END_TO_END)))
+    items.sort(key=lambda item: [not item.path.is_relative_to(long) for long in (END_TO_END, SIMULATIONS)])
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,6 +21,8 @@ from hashfed_client.training.job import train
 from hashfed_sim.local import wait_for
 
 CLASSES = ["bird", "boat", "car", "dog"]
+BRIEF = {"epochs": 8, "batch_size": 64, "learning_rate": 0.01}
+"""Training that learns a hundred rows as well as the default does, in a quarter of the steps."""
 
 
 def _checked(done, ok):
@@ -78,7 +80,8 @@ def owner_files(folder, modality, width, rows=120):
 
 def admit_trained(federation, name, modality, width, **settings):
     """Admit an owner of `owner_files` and train it in this process, so that `running_here` can run it."""
-    folder = federation.admit(name, owner_files(federation.root / name, modality, width) | settings)
+    config = owner_files(federation.root / name, modality, width) | {"training": BRIEF}
+    folder = federation.admit(name, config | settings)
     receive_space(folder, federation.coordinator.roster.space())
     train(folder)
     return folder

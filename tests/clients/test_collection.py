@@ -27,6 +27,7 @@ def collection(tmp_path):
     return Collection(write_owner(tmp_path, {"codes": "publish"}))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(

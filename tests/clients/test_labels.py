@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from direct import direct_federation
-from federating import CLASSES, blobs, hashfed, owner_files
+from federating import BRIEF, CLASSES, blobs, hashfed, owner_files
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope
 from hashfed_client.folder import OwnerFolder
@@ -16,7 +16,7 @@ from hashfed_client.store.records import GivenLabel
 from hashfed_client.training.job import train
 
 SPACE = CodeSpace.build([*CLASSES, "fish"], 32)
-QUICK = {"training": {"epochs": 15}}
+QUICK = {"training": BRIEF}
 
 
 @pytest.fixture

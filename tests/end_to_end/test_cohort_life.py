@@ -33,11 +33,9 @@ def federation(tmp_path):
             own = np.isin(labels, classes)
             np.save(owner.path / "features.npy", features[own])
             (owner.path / "labels.txt").write_text("\n".join(np.array(labels)[own]))
-            if name == "south":
-                federation.start(name)
-            else:
-                receive_space(owner, SPACE)
-                train(owner)
+            receive_space(owner, SPACE)
+            train(owner)
+        federation.start("south")
         with running_here(federation.owners["north"], federation.owners["west"]):
             yield federation
 

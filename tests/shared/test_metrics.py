@@ -91,6 +91,7 @@ def test_mismatched_input_is_refused(change, message):
         evaluate(**good | change)
 
 
+@pytest.mark.slow
 def test_the_papers_largest_evaluation_stays_far_under_a_gigabyte():
     rng = np.random.default_rng(0)
     codes, labels = rng.integers(256, size=(188_321, 8), dtype=np.uint8), rng.random((188_321, 21)) < 0.1

@@ -94,6 +94,7 @@ def test_a_member_of_another_width_is_named_before_any_sum_and_can_be_left_out(c
     assert Collection(owners[1]).trained() == before
 
 
+@pytest.mark.slow
 def test_it_starts_again_without_a_dropout_where_all_agreed_whatever_their_own_training(coordinator):
     cohort = COHORT | {"allow_changes": True}
     owners = [new_member(coordinator, name, cohort=cohort, seed=ord(name)) for name in "abcd"]
@@ -122,6 +123,7 @@ def test_without_that_consent_it_can_only_wait_or_stop(coordinator):
     assert cohort_of_encoder(owners[0]) == {}
 
 
+@pytest.mark.slow
 def test_it_waits_for_an_owner_that_has_not_opted_in_and_follows_new_classes(coordinator):
     owners = [new_member(coordinator, name, cohort=None if name == "c" else COHORT) for name in "abc"]
     coordinator.cohorts.start("scans", list("abc"))

@@ -43,6 +43,7 @@ sides = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400, derandomize=True)
 @given(st.sampled_from(STEMS), sides, sides)
 def test_each_item_gets_its_own_label_or_the_read_stops(save, load, stem, ours, theirs):

@@ -127,6 +127,7 @@ def test_pictures_in_parquet_become_files_and_numbered_labels_their_names(tmp_pa
     assert (rows.kinds, rows.labels.argmax(axis=1).tolist()) == ({"x": "image"}, [2, 0])
 
 
+@pytest.mark.slow
 def test_small_files_that_unpack_to_huge_tables_are_refused(tmp_path, save, refusal):
     for name, pack in (("a.csv.gz", gzip.compress), ("a.jsonl.bz2", bz2.compress)):
         assert "unpacks to more than" in refusal(save(name, pack(b"0" * 2**20) * 4000))

@@ -80,6 +80,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "killed_at"), [("fast", 0.04), ("fast", 0.75), ("paper", 0.5)])
 def test_a_killed_fit_resumes_to_the_same_result(recipe, killed_at, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "due", lambda self: True)

@@ -68,6 +68,7 @@ def test_streaming_changes_nothing(features, monkeypatch):
     assert np.allclose(streamed, resident, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_memory_mapped_file_is_never_read_whole(tmp_path, monkeypatch):
     features, labels = blobs(80_000, columns=128)
     np.save(tmp_path / "rows.npy", features)

@@ -160,6 +160,7 @@ def check_pages(catalog, reference, request, owners=None, limits=None):
             assert matches(catalog, page, *whose) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     st.sampled_from(SHAPES),

@@ -23,6 +23,7 @@ def test_without_a_hadamard_matrix_codes_are_neither_close_nor_opposite(classes,
     assert closest <= apart.min() and apart.max() <= bits - closest
 
 
+@pytest.mark.slow
 def test_ten_thousand_classes_fit_in_128_bits():
     q = CodeSpace.build(10_000, 128).class_codes.astype(np.float32)
     assert np.sort(np.abs(q.T[::50] @ q), axis=1)[:, -2].max() == 16

@@ -5,6 +5,8 @@ from hashfed_sim.simulation import study
 from hashfed_sim.simulation.sweep import variants
 from simulating import owner, write_federation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def simulate(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import pytrec_eval
 
+from federating import BRIEF
 from hashfed import HashfedError
 from hashfed.learning import devices
 from hashfed.pretrained.networks import BY_KIND
@@ -19,6 +20,8 @@ from hashfed_sim.simulation.plan import Planner
 from hashfed_sim.simulation.sweep import variants
 from simulating import owner, write_federation
 from tiny_models import COLOURS, colour_model, colour_picture, sentence_model
+
+pytestmark = pytest.mark.slow
 
 CLASSES = list(COLOURS)
 FLAGS = list(combinations(COLOURS, 2))
@@ -89,7 +92,7 @@ def vectors(tmp_path):
     owners = []
     for name, modality, width in (("a", "image", 8), ("b", "text", 6)):
         np.save(tmp_path / f"{name}-vectors.npy", things + 1.2 * rng.normal(size=things.shape))
-        entry = owner(tmp_path, name, modality, width, rows=160, detail="agreed")
+        entry = owner(tmp_path, name, modality, width, rows=160, detail="agreed", training=BRIEF)
         entry["queries"] |= {"vectors": {modality: f"{name}-vectors.npy"}, "pairs": "row"}
         owners.append(entry | {"items": entry["queries"]})
     return write_federation(tmp_path, *owners)
@@ -164,7 +167,6 @@ def test_an_owner_with_a_few_labels_takes_part(flags, no_report):
     assert directions(run)["text", "image"].evaluation.map > 0.85
 
 
-@pytest.mark.slow
 def test_each_match_is_swept_and_trec_eval_agrees(vectors):
     results = simulate(vectors, "match=class,content,both", trec=True)
     by_class, content, both = (directions(run)["image", "text"] for run in results.runs)
@@ -199,7 +201,6 @@ def test_by_default_each_asker_matches_by_what_it_has(vectors, no_report):
     assert (found["image", "image"].without_details, found["image", "text"].without_details) == (0, 24)
 
 
-@pytest.mark.slow
 def test_pairs_are_scored_without_any_label(vectors):
     bare = [f"{key}.{name}=null" for key in ("items", "queries") for name in ("labels", "features")]
     results = simulate(vectors, "train=null", *bare, "owners.b.items.rows=0:12")
@@ -219,7 +220,6 @@ def test_a_broker_that_scores_content_otherwise_stops_the_run(vectors, no_report
         simulate(vectors)
 
 
-@pytest.mark.slow
 def test_both_runtimes_give_the_same_rankings(flags, no_report):
     runs = []
     for runtime in ("inprocess", "processes"):

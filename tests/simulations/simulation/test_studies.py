@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from federating import BRIEF
 from hashfed import HashfedError
 from hashfed_server.broker import merging
 from hashfed_sim.simulation import study
 from hashfed_sim.simulation.sweep import variants
 from simulating import owner, write_federation, write_rows
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[3] / "simulations" / "examples"
 
@@ -39,7 +42,8 @@ def no_report(monkeypatch):
 
 @pytest.fixture
 def pair(tmp_path):
-    return write_federation(tmp_path, owner(tmp_path, "a", "image", 8), owner(tmp_path, "b", "text", 6))
+    a, b = owner(tmp_path, "a", "image", 8, training=BRIEF), owner(tmp_path, "b", "text", 6, training=BRIEF)
+    return write_federation(tmp_path, a, b)
 
 
 def test_in_process_nothing_listens_or_connects_and_no_thread_is_left(pair, no_report, monkeypatch):
@@ -61,7 +65,6 @@ def test_a_broker_that_disagrees_with_the_ranking_stops_the_run(pair, monkeypatc
     assert {path.name for path in (pair.parent / "out").iterdir()} <= {".hashfed-cache"}
 
 
-@pytest.mark.slow
 def test_a_sweep_gives_means_and_deviations_over_seeds(pair):
     results = simulate(pair, "bits=8,64", "seed=0,1", "training.epochs=4", trec=True)
     assert [run.outcome.space.bits for run in results.runs] == [8, 8, 64, 64]
@@ -77,7 +80,6 @@ def test_a_sweep_gives_means_and_deviations_over_seeds(pair):
     assert len((out / "figures" / "quality.csv").read_text().splitlines()) == 1 + 4 * 4
 
 
-@pytest.mark.slow
 def test_what_has_no_labels_is_ranked_but_not_scored(tmp_path):
     photos, articles = owner(tmp_path, "photos", "image", 8), owner(tmp_path, "articles", "text", 6)
     del articles["queries"]["labels"]
@@ -98,7 +100,6 @@ def test_an_owner_without_queries_is_only_searched_and_may_lack_a_class(tmp_path
     assert found["image", "text"].by_class["bird"] == (6, 0)
 
 
-@pytest.mark.slow
 def test_a_federation_without_queries_still_gets_a_report(pair):
     assert "No owner has `queries`" in simulate(pair, "queries=null").text()
     assert "No owner has" in (pair.parent / "out" / "report.html").read_text()

@@ -13,6 +13,8 @@ from hashfed.learning import checkpoint
 from hashfed.learning.cmtm import paper
 from hashfed_sim.bench.fusion import planted
 
+pytestmark = pytest.mark.slow
+
 SPACE = CodeSpace.build(4, bits=32)
 SHORT = {"fast": Training(epochs=8, width=32), "paper": Training(epochs=4)}
 both_recipes = pytest.mark.parametrize("recipe", ["fast", "paper"])

@@ -50,6 +50,7 @@ def accuracy(encoder, features, labels):
     return np.mean(encoder.probabilities(features).argmax(axis=1) == labels.argmax(axis=1))
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.booleans(), st.integers(3, 6), st.sampled_from([0.05, 1, 100]), st.integers(0, 999))
 def test_the_encoder_does_not_depend_on_how_rows_and_classes_are_divided(multi_label, count, alpha, seed):
