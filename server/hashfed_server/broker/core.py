@@ -69,6 +69,10 @@ class Broker:
         """The owners that answer questions, and had a stream to another broker but not to this one."""
         self._enforcers: dict[str, PolicyEnforcer] = {}
 
+    def close(self) -> None:
+        """End the search threads, where the process outlives the broker."""
+        self._searcher.scheduler.close()
+
     def identify(self, public_key: bytes) -> Owner:
         self._refresh()
         return admitted(self._roster.by_key.get(public_key))

@@ -17,6 +17,9 @@ class FairScheduler:
         self._threads = ThreadPoolExecutor(threads or max(1, (os.cpu_count() or 1) - 1), "search")
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
     async def run(self, asker: str, steps: Iterator[None]) -> None:
         """A search whose caller has gone is cancelled, and takes no further step."""
         loop = asyncio.get_running_loop()

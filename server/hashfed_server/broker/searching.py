@@ -46,7 +46,7 @@ class Searcher:
     ) -> None:
         self.given = GivenHits()
         self._published, self._enforcer, self._ask, self._audit = published, enforcer, ask, audit
-        self._scheduler = FairScheduler()
+        self.scheduler = FairScheduler()
         self._audiences: dict[tuple[str, bool], tuple[Sequence[object], Audience]] = {}
 
     async def search(self, asker: str, query: Query, members: Mapping[str, object]) -> pb.SearchResponse:
@@ -118,7 +118,7 @@ class Searcher:
         if quick:
             list(steps)
         else:
-            await self._scheduler.run(asker, steps)
+            await self.scheduler.run(asker, steps)
 
     def _audience(self, asker: str, query: Query, members: Mapping[str, object]) -> Audience:
         """That of a search of everybody is kept, so a search costs no more for each further publisher."""

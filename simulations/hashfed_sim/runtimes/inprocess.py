@@ -89,6 +89,7 @@ def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
         admit(coordinator, folder, name, plan.space)
     broker, callers, stop = Broker(coordinator), coordinator.roster.owners(), threading.Event()
     with event_loop() as loop, ThreadPoolExecutor(1 + 2 * len(folders)) as pool, ExitStack() as stack:
+        stack.callback(broker.close)
         links, attachments = {}, []
         for name, folder in folders.items():
             stub = DirectStub(broker, loop, callers[name])
