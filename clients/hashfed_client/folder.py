@@ -24,6 +24,7 @@ class OwnerFolder:
         self.edit_lock = self.state / "edit.lock"
         """Held while codes are stored, so that none outlives the encoder that made it."""
         self.cache = self.state / "cache"
+        self.uploads = self.state / "uploads"
         self.space_file = self.state / "space.safetensors"
         self.space_proof_file = self.state / "space.proof"
         self.limits_file = self.state / "limits.json"

@@ -102,6 +102,9 @@ def test_a_released_owner_is_found_whether_it_publishes_or_holds(federation):
         )
         assert client.search(features, k=10, scope=scope) == published
         assert pages_by_item(client) == by_item
+        (result,) = client.search(classes="car", k=500, scope=Scope(where={"year": {">": 1991}}))
+        assert {(hit.owner, hit.fields["year"]) for hit in result.hits} == {("holder", "1992")}
+        assert result.missing == {"old": "too old to filter by a range or by !="}
 
 
 def test_a_released_owner_takes_a_new_revision_and_reports_its_state(federation):
@@ -166,3 +169,5 @@ def test_todays_owners_publish_hold_and_search_under_a_released_coordinator(rele
             )
             with pytest.raises(HashfedError, match="too old to match by content"):
                 client.search(item="boat-1", match="content")
+            with pytest.raises(HashfedError, match="too old to filter"):
+                client.search(item="boat-1", scope=Scope(where={"year": {"!=": 1990}}))

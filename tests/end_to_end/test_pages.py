@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 
 from browsing import chromium, expect, fits, tab, unnamed
-from federating import CLASSES, admit_trained, blobs, put_codes, running_here
+from federating import CLASSES, admit_trained, blobs, hashfed, put_codes, running_here
 from hashfed import CodeSpace
 from hashfed.items import Item
 from hashfed.web.serving import Access, serving
 from hashfed_client import Scope, connect
 from hashfed_client.page.app import owner_page
 from hashfed_client.store.collection import Collection
+from hashfed_client.store.ledger import Ledger
 from hashfed_client.store.space import receive_space
 from hashfed_server.page.app import coordinator_page
-from hashfed_sim.local import LocalFederation, free_ports
+from hashfed_sim.local import COORDINATOR, LocalFederation, free_ports
 from serving_pages import documented_proxy, npy, picture
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
@@ -165,6 +166,19 @@ def test_another_owners_words_stay_text_and_fit_a_phone(world):
         assert links == ["https://example.org/a"] and page.evaluate("() => window.ran") is None
 
 
+def test_a_slow_owner_is_asked_for_two_previews_at_once_and_not_again_after_a_failure(world):
+    held = []
+    with tab(world.browser, world.link) as page:
+        page.route("**/preview?owner=odd*", lambda route: held.append(route))
+        page.evaluate("location.hash = 'search?class=bird&owner=odd'")
+        while len(held) < 2:
+            page.wait_for_timeout(50)
+        for route in held:
+            route.fulfill(json={"gap": "too slow"})
+        expect(page.get_by_text("No preview (too slow)")).to_have_count(3)
+        assert len(held) == 2
+
+
 def test_suggestions_are_corrected_confirmed_undone_and_learned_by_keyboard_alone(world):
     birds = [f"bird-{row}" for row in range(0, 24, 4)]
     world.client.label(birds, None)
@@ -241,6 +255,14 @@ def test_the_coordinator_sees_owners_and_who_searched_whom(world):
         assert fits(page) and unnamed(page) == []
 
 
+def test_an_owner_that_went_away_while_it_trained_is_stopped(world):
+    world.federation.coordinator.roster.note_status("late", '{"state": "training", "progress": 0.04}')
+    assert (
+        "| late   | stopped |"
+        in hashfed("coordinator", "status", "-d", world.federation.coordinator.path).stdout
+    )
+
+
 def test_the_command_needs_its_token_and_the_page_tells_of_revocation_and_of_its_end(world):
     command = [sys.executable, "-m", "hashfed", "owner", "ui", "--dir", world.federation.root / "late"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -258,3 +280,20 @@ def test_the_command_needs_its_token_and_the_page_tells_of_revocation_and_of_its
                 expect(page.locator("#trouble")).to_contain_text("does not answer")
         finally:
             process.terminate()
+
+
+def test_once_the_coordinator_stops_every_view_says_so_and_no_query_counts_as_sent(world):
+    def queries():
+        return [sent for sent in Ledger(world.federation.owners["photos"]).totals() if sent.kind == "queries"]
+
+    with tab(world.browser, world.link) as page:
+        page.get_by_role("link", name="Ledger").click()
+        expect(page.locator("#totals tr", has_text="codes")).to_contain_text("coordinator")
+        world.federation.stop(COORDINATOR)
+        before = queries()
+        expect(page.locator("#connection")).to_contain_text("The coordinator cannot be reached")
+        expect(page.locator("#state")).to_have_text("not connected")
+        page.get_by_role("link", name="Search").click()
+        page.get_by_role("button", name="dog", exact=True).click()
+        expect(page.locator("#outcome")).to_contain_text("did not get through")
+        assert queries() == before

@@ -49,14 +49,10 @@ class Overview:
     space: CodeSpace
     trained: Trained | None
     items: Mapping[ItemKey, ItemSummary]
+    """By id, with 9 before 10."""
     trained_before: Trained | None = None
     suggested_before: Mapping[ItemKey, Label] = field(default_factory=dict)
     """Only for the items whose suggestion the latest training changed."""
-
-    @cached_property
-    def in_order(self) -> list[ItemSummary]:
-        """By id, with 9 before 10."""
-        return sorted(self.items.values(), key=lambda one: re.sub(r"\d+", lambda n: n[0].zfill(20), one.id))
 
     @cached_property
     def labelled(self) -> Counter[int]:
@@ -73,6 +69,10 @@ class Overview:
 
     def names(self, label: Label) -> list[str]:
         return [self.space.classes[k] for k in label]
+
+
+def _order(key: ItemKey) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), key[1].casefold()), key[0]
 
 
 def _summaries(items: Sequence[Item], coder: Coder) -> Iterator[ItemSummary]:
@@ -119,6 +119,8 @@ class OverviewKeeper:
                 trained, details = self._collection.trained(), self._models.details()
                 items = dict(old.items) if old and follows else {}
                 self._read(items, self._last if follows else 0, Coder(space, details))
+                if not (old and follows and items.keys() <= old.items.keys()):
+                    items = {key: items[key] for key in sorted(items, key=_order)}
                 if self._collection.head().edition == head.edition:
                     self._overview = self._compared(space, trained, items, details and details.record.id)
                     self._edition, self._last = head.edition, head.last
@@ -128,7 +130,8 @@ class OverviewKeeper:
         while changes := self._collection.changes(after, CHUNK_ROWS):
             after = changes[-1][0]
             for _, item in changes:
-                items.pop(item.key, None)
+                if not item.code:
+                    items.pop(item.key, None)
             present = [item for _, item in changes if item.code]
             items.update(((one.modality, one.id), one) for one in _summaries(present, coder))
 

@@ -163,6 +163,6 @@ class _Upload:
             space=trained.space if trained else "",
             previews=bool(config.share),
             previews_of_any_id=config.policy.previews == "any",
-            contact=config.contact,
+            contact=config.contact or "",
             detail_model=details.model if details and config.detail else "",
         )

@@ -37,7 +37,7 @@ class Upload(Typed, str_max_length=255):
     name: str
     """Its suffix tells the format."""
     content: Base64Bytes
-    row: int = Field(0, ge=0)
+    row: int = Field(default=0, ge=0)
     """Which row of a file of features."""
 
     @property
@@ -155,4 +155,5 @@ def read_upload(reader: InputReader, models: OwnerModels, upload: Upload, chosen
         try:
             return reader.rows([upload.row], [str(path)], chosen)
         except HashfedError as error:
-            raise HashfedError(str(error).replace(str(path), upload.name)) from error
+            cause = str(error).replace(str(path), upload.name).replace("query.features", upload.name)
+            raise HashfedError(f"{cause} Give the file again once it is corrected.") from error

@@ -16,12 +16,13 @@ from hashfed_client.page.known_fields import KnownFields
 from hashfed_client.page.retraining import Retraining
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.ledger import Ledger
-from hashfed_client.training.models import OwnerModels
+from hashfed_client.training.models import OwnerModels, keep_models
 
 
 class Services:
     def __init__(self, folder: OwnerFolder, link: BrokerLink) -> None:
         self.folder, self.link = folder, link
+        keep_models(folder)
         self.client = Client(folder, link)
         self.collection, self.ledger = Collection(folder), Ledger(folder)
         self.models = OwnerModels(folder, self.collection)

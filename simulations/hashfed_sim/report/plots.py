@@ -43,8 +43,9 @@ def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str, where
     """Every entry, below the plot, and the inches that they take. Off centre, it has half of the width."""
     names, room = list(map(wrapped, styles)), figure.get_figwidth() / (1 if where == "center" else 2)
     lines = [Line2D([], [], **style) for style in styles.values()]
+    place: Any = f"outside lower {where}"
     for columns in range(min(len(names), _MOST_COLUMNS), 0, -1):
-        legend = figure.legend(lines, names, title=title, loc=f"outside lower {where}", ncols=columns)
+        legend = figure.legend(lines, names, title=title, loc=place, ncols=columns)
         width, height = legend.get_window_extent().size / figure.dpi
         if width < room - _LINE or columns == 1:
             break

@@ -1,6 +1,7 @@
 """One run's figures as tables, by the name of the CSV file that each goes to."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -157,7 +158,7 @@ def class_scores(outcome: SimulationResult) -> dict[str, float]:
 
 
 def weakest_classes(outcome: SimulationResult) -> Table:
-    return Table("The weakest classes", ["Class", "MAP"], [*class_scores(outcome).items()][:WEAKEST])
+    return Table("The weakest classes", ["Class", "MAP"], [*islice(class_scores(outcome).items(), WEAKEST)])
 
 
 def by_class(outcome: SimulationResult) -> Table:

@@ -124,6 +124,20 @@ def test_an_uploads_name_is_never_a_path(api, tmp_path):
     assert target.read_bytes() == npy(features[:1])
 
 
+def test_a_raw_file_goes_through_the_owners_extractor(federation):
+    text = {"file": "rows.csv:body", "kind": "text", "extractor": "tfidf"}
+    block = {"features": {"text": text}, "labels": "rows.csv:class"}
+    folder = federation.admit("library", train=block, training={"epochs": 30, "width": 32})
+    lines = [f"{name},A story of a {name} number {row}" for row, name in enumerate(CLASSES * 15)]
+    (folder.path / "rows.csv").write_text("\n".join(["class,body", *lines]))
+    job.train(folder)
+    with api_of(folder, federation.link("library")) as api:
+        file = upload("My notes: 2.TXT", b"a boat")
+        api.post("items", json={"id": "notes", "file": file})
+        hits = api.post("search", json={"file": file, "include_own": True}).json()["hits"]
+        assert hits[0]["classes"][0] == "boat" and ids(api, suggested="boat") == ["notes"]
+
+
 def test_pictures_are_added_found_by_words_and_likeness_and_removed(federation, tmp_path):
     (tmp_path / "photos").mkdir()
     for colours in (("red", "blue"), ("red", "green"), ("black", "green")):
@@ -136,7 +150,7 @@ def test_pictures_are_added_found_by_words_and_likeness_and_removed(federation, 
         job.do_what_is_due(federation.admit(name, **config, share=["preview"]))
         federation.publish(name)
     federation.attach("others")
-    uploads = federation.folders["flags"].path / "uploads"
+    uploads = federation.folders["flags"].uploads
     with api_of(federation.folders["flags"], federation.link("flags")) as api:
 
         def best(**body):

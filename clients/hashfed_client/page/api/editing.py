@@ -25,13 +25,12 @@ from hashfed_client.store.space import read_space
 from hashfed_client.training.additions import add_rows
 from hashfed_client.training.coding import label_of, label_rows
 
-UPLOADS = "uploads"
 _MOST_AT_ONCE = 10_000
 
 routes = APIRouter(tags=["changes"])
 
 
-class ItemName(Typed):
+class ItemName(Typed, str_max_length=1_000):
     id: str
     modality: str | None = None
     """In every modality if left out."""
@@ -98,7 +97,7 @@ def _delete_uploads(own: Services, items: Iterable[Item]) -> None:
     """Those that no item has any more."""
     for item in items:
         in_use = {other.file for other in own.collection.find(item.id)}
-        if item.file and item.file not in in_use and Path(item.file).parent == own.folder.path / UPLOADS:
+        if item.file and item.file not in in_use and Path(item.file).parent == own.folder.uploads:
             Path(item.file).unlink(missing_ok=True)
 
 
@@ -135,7 +134,7 @@ def remove(own: Writer, body: RemovalRequest) -> Change:
 def _rows(own: Services, body: NewItem, kept: Path) -> LoadedBlock:
     reader, upload = InputReader(own.folder, own.models), body.file
     if upload is None:
-        features = None if body.features is None else np.array(body.features, np.float32)
+        features = None if body.features is None else np.array(body.features)
         return reader.items(
             [body.id], features, None, [] if body.text is None else [body.text], body.modality
         )
@@ -153,7 +152,7 @@ def _rows(own: Services, body: NewItem, kept: Path) -> LoadedBlock:
 
 @routes.post("/items")
 def add(own: Writer, body: NewItem) -> Change:
-    """Add one item. A picture, recording or text file is kept in the folder `uploads`."""
+    """Add one item. A picture, recording or text file is kept in `owner-state/uploads`."""
     if sum(part is not None for part in (body.file, body.text, body.features)) != 1:
         raise HashfedError("An item is made of one thing. Give one of file, text and features.")
     if (earlier := own.collection.find(body.id, body.modality)) and not body.replace:
@@ -163,12 +162,13 @@ def add(own: Writer, body: NewItem) -> Change:
             f"There is an item {body.id!r} already.",
             "Give another id or file name, or remove that item first.",
         )
-    kept = own.folder.path / UPLOADS / f"{secrets.token_hex(8)}{body.file.suffix if body.file else ''}"
+    kept = own.folder.uploads / f"{secrets.token_hex(8)}{body.file.suffix if body.file else ''}"
     space, label = read_space(own.folder), _label(own, body.classes)
     if len(label) > 1 and not space.multi_label:
         raise HashfedError("This federation has one class an item. Give only one.")
     try:
         with extracting:
+            trained = own.models.trained()
             rows = replace(
                 _rows(own, body, kept),
                 labels=label_rows([label], space) if label else None,
@@ -176,7 +176,7 @@ def add(own: Writer, body: NewItem) -> Change:
                 titles=[body.title] if body.title else None,
                 links=[body.link] if body.link else None,
             )
-            add_rows(own.folder, own.models, own.collection, rows)
+            add_rows(own.folder, own.models, own.collection, rows, trained.extractors if trained else None)
     except HashfedError as error:
         kept.unlink(missing_ok=True)
         if body.file and str(kept) in str(error):

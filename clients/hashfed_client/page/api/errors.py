@@ -1,6 +1,7 @@
 """Errors for people who have only the page. Advice that needs the owner's machine goes to its log instead."""
 
 import re
+from itertools import takewhile
 
 from hashfed.errors import HashfedError, StorageError
 from hashfed.runtime.logs import Once
@@ -12,16 +13,30 @@ from hashfed_client.link.gateway import UnreachableError
 ASK_OPERATOR = "Ask whoever runs this page; its log says what to do."
 
 _SENTENCE_END = re.compile(r"(?<=[.?])\s+(?=[A-Z`])")
-_OPTIONS_AS_EXAMPLES = re.compile(r"(?:: with|, as in) --.*(?=\.\Z)")
-_NEEDS_THE_MACHINE = re.compile(r"`hashfed |(?<![\w'-])--[a-z]|owner\.yaml|`[a-z_]+: |pip install")
+_CLAUSE_START = re.compile(r"(?=[,:;] )")
+_NEEDS_THE_MACHINE = re.compile(
+    r"`(?!after`|next`)[a-z][^`]*`|(?<![\w'-])--[a-z]|owner\.yaml|pip install|\{file: "
+)
 _log = Once()
+
+
+def _followable(advice: str) -> str:
+    """The sentence up to its first clause that needs the machine, or else its last alternative, if any."""
+    clauses = _CLAUSE_START.split(advice)
+    start = list(takewhile(lambda clause: not _NEEDS_THE_MACHINE.search(clause), clauses))
+    if start == clauses:
+        return advice
+    if start and not advice.startswith(("If ", "To ", "For ", "Where ")):
+        return f"{''.join(start)}."
+    last = clauses[-1].partition(", or ")[2]
+    return "" if _NEEDS_THE_MACHINE.search(last) else last[:1].upper() + last[1:]
 
 
 def for_staff(folder: OwnerFolder, text: str) -> list[str]:
     """The sentences of a message, less the advice that names commands, options or settings."""
     text = text.replace(f"{folder.path}/", "").replace(str(folder.path), "this owner's folder")
-    first, *advice = (_OPTIONS_AS_EXAMPLES.sub("", part) for part in _SENTENCE_END.split(text))
-    return [first, *(part for part in advice if not _NEEDS_THE_MACHINE.search(part))]
+    cause, *advice = _SENTENCE_END.split(text)
+    return [cause, *filter(None, map(_followable, advice))]
 
 
 def explained(folder: OwnerFolder, error: HashfedError) -> RequestError:

@@ -118,7 +118,7 @@ def _described(overview: Overview, one: ItemSummary) -> OwnItem:
 def items(own: Reader, query: Annotated[ItemsQuery, Query()]) -> ItemsReply:
     """A page of this owner's items."""
     last_change, overview = own.collection.head().last, own.overview()
-    found, end, notices = overview.in_order, query.offset + query.limit, []
+    found, end, notices = list(overview.items.values()), query.offset + query.limit, []
     for passes in _tests(overview, query):
         found = list(filter(passes, found))
     if query.order != "id":

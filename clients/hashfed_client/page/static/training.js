@@ -31,7 +31,7 @@ function drawJob({ job, model, notices }) {
 function tiles({ kind, score, chance, rows, unlabelled, epochs, seconds, device }) {
   return el("dl", { className: "tiles" },
     kind === "names"
-      ? tile("Classes", "From their names", "and the labels; there is no validation score")
+      ? tile("Classes", "By name", "and by the labels, with no validation score")
       : [
         tile("Validation score", score?.toFixed(3) ?? "–", score === null ? "no rows were held out" : `chance is ${chance.toFixed(3)}`),
         tile("Encoder", kind.toUpperCase(), `${epochs} epochs, ${seconds.toFixed(1)} s on ${device}`),
@@ -53,7 +53,7 @@ function quality({ classes, kind }) {
   const score = (modality) => ({ scores: { [modality]: now }, scores_before: { [modality]: before } }) => (now === undefined ? null : [
     now.toFixed(3), before !== undefined && before.toFixed(3) !== now.toFixed(3) && ` (was ${before.toFixed(3)})`, el("progress", { value: now, ariaHidden: true }),
   ]);
-  const mark = ({ lacks }) => (lacks === "training rows" ? badge("warn", "no training rows") : lacks && kind !== "names" && badge("plain", "too few rows to score"));
+  const mark = ({ lacks }) => (lacks === "training rows" ? badge("warn", kind === "names" ? "no labels yet" : "no training rows") : lacks && kind !== "names" && badge("plain", "too few rows to score"));
   return section("Quality by class",
     aside(modalities.length ? "The score is the average precision on validation rows. The weakest come first." : "The classes with the fewest labels come first."),
     table({

@@ -85,7 +85,7 @@ for (const [id, action] of Object.entries(BUTTONS)) $(`#${id}`).onclick = ({ tar
 
 onSelection(() => {
   const chosen = selected().length, ready = confirmable(confirmed()).length;
-  fill($("#confirm"), ready ? `Confirm ${chosen ? ready : `all ${ready}`}` : "Confirm");
+  fill($("#confirm"), ready ? `Confirm ${chosen || ready === 1 ? ready : `all ${ready}`}` : "Confirm");
   fill($("#select-all"), chosen ? `Unselect ${chosen}` : "Select all");
   $("#confirm").ariaDisabled = !ready;
   $("#undo").ariaDisabled = !undoable.length;

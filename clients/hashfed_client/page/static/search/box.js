@@ -50,7 +50,7 @@ export function showQuery(params) {
 }
 
 onKnown(["status", "owners", "classes"], ({ status: { reads }, classes }) => {
-  const words = reads.text ? "Describe what you are looking for" : "Type a class";
+  const words = reads.text ? "Describe it" : "Type a class";
   box.text.placeholder = reads.files ? `${words}, or drop a file` : words;
   Object.assign($("#attach"), { hidden: !reads.files, title: `Give ${reads.files}. It stays on this owner's machine.` });
   if (reads.text) box.text.removeAttribute("list");

@@ -72,7 +72,9 @@ async function load(params, k, after = null) {
   } catch (error) {
     if (signal.aborted) return;
     if (!after) fill($("#results-title"), "The search failed");
-    place.append(notice("bad", error.message));
+    // The notice at the top of the page gives the cause of these.
+    const isCutOff = ["unreachable", "shut_out"].includes(error.code);
+    place.append(notice("bad", isCutOff ? "The search did not get through to the other owners." : error.message));
     fill($("#more"), error.code !== "refused" && button("Try again", () => load(params, k, after)));
     refreshOwners();
   }
