@@ -15,7 +15,8 @@ from federating import CLASSES, admit_trained, blobs, hashfed, owner_files, runn
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_client.store.collection import Collection
-from hashfed_client.store.space import read_space
+from hashfed_client.store.space import read_space, receive_space
+from hashfed_client.training.job import train
 from hashfed_sim.local import LocalFederation, write_owner
 
 
@@ -33,7 +34,11 @@ def world(tmp_path_factory):
             )
             token = hashfed("coordinator", "invite", name, "-d", root / "coordinator").stdout
             assert f"Joined consortium as {name}" in hashfed("owner", "join", token, "-d", root / name).stdout
-            federation.start(name)
+        # One training job shows that `owner run` trains, and a second would only cost its imports.
+        federation.start("photos")
+        receive_space(federation.owners["radio"], federation.coordinator.roster.space())
+        train(federation.owners["radio"])
+        federation.start("radio")
         federation.wait_ready("photos", "radio")
         with connect(root / "photos") as photos, connect(root / "radio") as radio:
             yield SimpleNamespace(federation=federation, root=root, photos=photos, radio=radio)

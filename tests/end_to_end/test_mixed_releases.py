@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from federating import CLASSES, admit_trained, blobs, hashfed, owner_files, running_here
+from federating import BRIEF, CLASSES, admit_trained, blobs, hashfed, owner_files, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_client.store.space import received_space
@@ -19,7 +19,7 @@ VECTORS = np.random.default_rng(0).normal(size=(120, 64))
 
 def with_detail(folder, modality, width):
     """The settings of `owner_files`, with `VECTORS` as those of a model that only has a name."""
-    settings = owner_files(folder, modality, width) | {"detail": "agreed-1"}
+    settings = owner_files(folder, modality, width) | {"detail": "agreed-1", "training": BRIEF}
     np.save(folder / "vectors.npy", VECTORS)
     settings["train"]["vectors"] = {modality: "vectors.npy"}
     return settings
