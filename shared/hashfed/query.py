@@ -51,7 +51,7 @@ class ClassWeights:
 
     @classmethod
     def of(cls, space: CodeSpace, rows: ArrayLike, revision: Revision | None = None) -> "ClassWeights":
-        made, given = integer_queries(rows, space.bits), np.atleast_2d(rows)
+        made, given = integer_queries(rows, space.bits), np.array(rows, copy=None, ndmin=2)
         revision = revision or latest(space)
         rounded = dict.fromkeys(space.revisions.values(), made.weights)
         for count in rounded:
@@ -98,17 +98,21 @@ class Query:
             raise HashfedError(
                 f"after has {len(self.after)} positions for {len(self)} queries. Give one for each."
             )
-        if not self.content and any(
-            cursor and abs(cursor.score) > -_LOWEST_CLASS_SCORE for cursor in self.after
+        if (
+            self.after
+            and not self.content
+            and any(cursor and abs(cursor.score) > -_LOWEST_CLASS_SCORE for cursor in self.after)
         ):
             raise HashfedError(
                 "`after` is the page marker of a search by content. Give it with the same query and match."
             )
+        if not self.content:
+            return
         sorts = {
             (one.model, one.dimension, not one.class_factor, not one.class_alone_factor)
             for one in self.content
         }
-        if self.content and (len(self.content) != len(self) or len(sorts) > 1 or self.radius is not None):
+        if len(self.content) != len(self) or len(sorts) > 1 or self.radius is not None:
             raise HashfedError(
                 "Give each query one content query, all of one model and match, and no radius."
             )

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from federating import CLASSES, hashfed, owner_files, put_codes, running_here
+from federating import CLASSES, hashfed, put_codes, running_here
 from hashfed import CodeSpace, HashfedError
 from hashfed_client import Scope, connect
 from hashfed_client.identity import read_identity

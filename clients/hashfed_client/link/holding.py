@@ -4,7 +4,7 @@ import threading
 
 from hashfed.filters import has_conditions
 from hashfed.search.catalog import Catalog
-from hashfed.trust.policy import PolicyEnforcer, policy_message
+from hashfed.trust.policy import Allowances, allows, max_k_for, policy_message
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.items import item_messages, received_quantizers
 from hashfed.wire.queries import received_held_search
@@ -24,7 +24,7 @@ class Holder:
         self._collection = collection
         self._folder = folder
         self.name = name
-        self._enforcer = PolicyEnforcer(name)
+        self._allowances: dict[str, Allowances] = {}
         self._lock = threading.Lock()
         self._catalog: Catalog | None = None
         self._edition, self._last = "", 0
@@ -50,11 +50,19 @@ class Holder:
                     self._catalog.apply(self.name, page.changes)
                     self._edition, self._last = page.edition, page.last
 
+    def _refusal(self, policy: pb.Policy, asker: str, queries: float) -> "pb.Gap.ValueType":
+        """Why `asker` may not put so many queries, or GAP_NONE after charging it for them."""
+        if not allows(policy, self.name, asker):
+            return pb.GAP_FORBIDDEN
+        allowances = self._allowances.setdefault(asker, Allowances(asker))
+        is_over = allowances.charge(allowances.limits({self.name: policy}), queries)
+        return pb.GAP_RATE_LIMITED if is_over else pb.GAP_NONE
+
     def answer(self, question: pb.Question) -> pb.Answer:
         config = put_in_force(self._folder)
         policy, searching = policy_message(config.policy), question.HasField("search")
         if not searching:
-            if refusal := self._enforcer.refusal(policy, question.asker, _PREVIEW_COST):
+            if refusal := self._refusal(policy, question.asker, _PREVIEW_COST):
                 return pb.Answer(refusal=refusal)
             found = self._collection.find(question.preview.id, question.preview.modality)
             return pb.Answer(
@@ -66,11 +74,11 @@ class Holder:
         catalog = self.catalog()
         if catalog is None or not (self._last or not config.has_items):
             return pb.Answer(refusal=pb.GAP_NOT_READY)
-        max_k = self._enforcer.max_k(policy, question.asker)
+        max_k = max_k_for(policy, self.name, question.asker)
         query = received_held_search(catalog.space, question.search)
         if query.content and not config.detail:
             return pb.Answer(refusal=pb.GAP_NO_DETAIL)
-        if refusal := self._enforcer.refusal(policy, question.asker, len(query)):
+        if refusal := self._refusal(policy, question.asker, len(query)):
             return pb.Answer(refusal=refusal)
         answer = pb.Answer(spaces=catalog.space.revisions, max_k=max_k, compared=has_conditions(query.where))
         view = catalog.view()

@@ -10,7 +10,7 @@ from hashfed.query import DEFAULT_DEADLINE_SECONDS
 from hashfed.runtime.logs import Once
 from hashfed.space.revisions import with_fingerprint
 from hashfed.trust import certificates
-from hashfed.trust.policy import PolicyEnforcer
+from hashfed.trust.policy import allows
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import FIRST_BROKER, MAX_CONTACT_CHARACTERS, MAX_PREVIEW_BYTES, check_item
 from hashfed.wire.queries import received_request
@@ -62,12 +62,11 @@ class Broker:
         self._follower = (
             Follower(folder, self._roster, self._published, self._follow_roster) if self.is_shared else None
         )
-        self._searcher = Searcher(self._published, self._enforcer, self._ask, self.audit)
+        self._searcher = Searcher(self._published, self._ask, self.audit)
         self._ahead: set[str] = set()
         self._streams: dict[str, Stream] = {}
         self._elsewhere: set[str] = set()
         """The owners that answer questions, and had a stream to another broker but not to this one."""
-        self._enforcers: dict[str, PolicyEnforcer] = {}
 
     def close(self) -> None:
         """End the search threads, where the process outlives the broker."""
@@ -211,14 +210,16 @@ class Broker:
         listed = pb.MembersResponse()
         for name in self._roster.members:
             terms, presence = self._published.terms.get(name, pb.Terms()), self._presence(name)
-            shut_out = self._enforcer(name).refusal(terms.policy, caller.name, 0)
+            shut_out = not allows(terms.policy, name, caller.name)
             listed.members.add(
                 name=name,
                 counts=None if shut_out else presence.counts,
                 hold=terms.hold,
                 online=presence.online,
                 previews=terms.previews,
-                contact="" if shut_out else terms.contact[:MAX_CONTACT_CHARACTERS],
+                contact=""
+                if not allows(terms.policy, name, caller.name)
+                else terms.contact[:MAX_CONTACT_CHARACTERS],
             )
         return listed
 
@@ -325,11 +326,6 @@ class Broker:
                 or f" Choose from {', '.join(self._roster.members)}."
             )
             raise HashfedError(f"No owner in this federation is named {owner[:80]!r}.{hint}")
-
-    def _enforcer(self, owner: str) -> PolicyEnforcer:
-        if owner not in self._enforcers:
-            self._enforcers[owner] = PolicyEnforcer(owner)
-        return self._enforcers[owner]
 
     async def _ask(self, owner: str, question: pb.Question, seconds: float) -> pb.Answer:
         stream = self._streams.get(owner)

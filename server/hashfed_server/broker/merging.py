@@ -1,6 +1,5 @@
 """From the publishers' and the holders' best matches to the asker's rankings."""
 
-from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
 from functools import lru_cache
 
@@ -11,7 +10,6 @@ from hashfed.search.matches import Match, merge
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.revisions import suggested_classes
 from hashfed.wire import broker_pb2 as pb
-from hashfed.wire.queries import cursor_message
 from hashfed_server.broker.rescoring import HeldAnswers
 
 Gaps = dict[str, "pb.Gap.ValueType"]
@@ -41,19 +39,23 @@ class Rankings:
         )
 
     def limits_of(self, publishers: frozenset[str]) -> Mapping[str, int]:
-        """The most hits over all pages, for each of these that has such a limit."""
-        for owner in publishers if self._query.max_per_owner else publishers.intersection(self._max_k):
-            self._limit(owner, self._max_k.get(owner))
+        """The most hits over all pages, for each of these whose limit may cut this page short."""
+        query = self._query
+        suspects: Iterable[str] = publishers
+        if not query.max_per_owner and min(self._max_k.values(), default=query.k) >= query.k:
+            suspects = {owner for cursor in query.after if cursor for owner in cursor.given} & publishers
+        self._limits = {owner: limit for owner in suspects if (limit := self._limit(owner)) is not None}
         return dict(self._limits)
 
-    def _limit(self, owner: str, max_k: int | None) -> None:
-        if limits := [limit for limit in (max_k, self._query.max_per_owner) if limit is not None]:
-            self._limits[owner] = min(limits)
+    def _limit(self, owner: str) -> int | None:
+        answer, per_owner = self._answers.get(owner), self._query.max_per_owner
+        max_k = answer.max_k if answer and answer.HasField("max_k") else self._max_k.get(owner)
+        return per_owner if max_k is None else min(max_k, per_owner or max_k)
 
     def rescored(self, held: HeldAnswers) -> Generator[None, None, list[ByOwner]]:
         """Returns the holders' matches for each query, and yields where other searches may have a turn."""
-        for owner, answer in held.sound.items():
-            self._limit(owner, answer.max_k if answer.HasField("max_k") else None)
+        self._answers = held.sound
+        self._limits |= {owner: limit for owner in held.sound if (limit := self._limit(owner)) is not None}
         found: list[ByOwner] = []
         work = 0
         while held.sound and len(found) < len(self._query):
@@ -63,7 +65,7 @@ class Rankings:
             found.append(held.matches(len(found), self._limits))
             if len(held.sound) < sound:
                 found.clear()
-        self._answers, self.malformed = held.sound, held.owners - held.sound.keys()
+        self.malformed = held.owners - held.sound.keys()
         for owner in self.malformed:
             self._limits.pop(owner, None)
         return found or [{}] * len(self._query)
@@ -96,14 +98,20 @@ class Rankings:
                 items = (answer.counts if answer else self._counts[match.owner]).get(item.modality, 0)
                 verdict = match.verdict(query.content[number], scale, items, len(self._space.classes))
                 hit.score, hit.matched, hit.weak = verdict
-        taken = Counter(match.owner for match in best) if room else Counter()
+        taken: dict[str, int] = {}
+        for match in best:
+            taken[match.owner] = taken.get(match.owner, 0) + 1
+        for owner, count in taken.items():
+            if owner in self._max_k or owner in room:
+                given[owner] = given.get(owner, 0) + count
         for owner, left in room.items():
-            if taken[owner]:
-                given[owner] = given.get(owner, 0) + taken[owner]
-            if taken[owner] == left < query.k and self._limits[owner] != query.max_per_owner:
+            if taken.get(owner, 0) == left < query.k and self._limits[owner] != query.max_per_owner:
                 self._message.gaps[owner] = pb.GAP_CAPPED
         if len(best) == query.k:
-            ranking.next.CopyFrom(cursor_message(best[-1].cursor._replace(given=given)))
+            position = ranking.next.position
+            position.score, position.tie = best[-1].score, best[-1].tie
+            for owner, count in given.items():
+                ranking.next.given[owner] = count
         return best
 
     def response(self, gaps: Gaps, lacking_details: Iterable[str]) -> pb.SearchResponse:
@@ -123,14 +131,19 @@ def _suggested_so_far(space: CodeSpace, classes: int) -> dict[bytes, list[str]]:
 
 def _suggestions(space: CodeSpace, items: list[Item]) -> list[list[str]]:
     """The classes that each item's code suggests. Hits have few distinct codes, so each is decoded once."""
-    found: dict[int, dict[bytes, list[str] | None]] = {}
-    for classes in {item.classes for item in items}:
-        known = _suggested_so_far(space, classes)
-        names = found[classes] = {i.code: known.get(i.code) for i in items if i.classes == classes}
-        if new := [code for code, suggested in names.items() if suggested is None]:
-            decoded = dict(zip(new, suggested_classes(space, stacked(new), classes), strict=True))
-            if len(known) > _MOST_REMEMBERED:
-                known.clear()
-            known.update(decoded)
-            names.update(decoded)
-    return [found[item.classes][item.code] or [] for item in items]
+    if not items:
+        return []
+    if len(counts := {item.classes for item in items}) > 1:
+        each = {
+            count: iter(_suggestions(space, [i for i in items if i.classes == count])) for count in counts
+        }
+        return [next(each[item.classes]) for item in items]
+    known = _suggested_so_far(space, classes := counts.pop())
+    names = {item.code: known.get(item.code) for item in items}
+    if new := [code for code, suggested in names.items() if suggested is None]:
+        decoded = dict(zip(new, suggested_classes(space, stacked(new), classes), strict=True))
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        known.update(decoded)
+        names.update(decoded)
+    return [names[item.code] or [] for item in items]

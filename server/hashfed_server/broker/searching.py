@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hashfed.filters import has_conditions
 from hashfed.query import Query
 from hashfed.search.matches import Match
-from hashfed.trust.policy import PolicyEnforcer
+from hashfed.trust.policy import Allowances, RateLimits, allows, max_k_for
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.queries import held_search
 from hashfed_server.broker.given import GivenHits
@@ -25,27 +25,24 @@ _QUICK_HITS = 200
 _HITS_A_STEP = 1000
 
 
-@dataclass
-class Audience:
+class Audience(NamedTuple):
     """The owners that a search goes to, sorted by how each one answers this asker."""
 
-    publishers: frozenset[str] = frozenset()
-    names: str = ""
+    publishers: frozenset[str]
+    names: str
     """The publishers, as the audit log has them."""
-    metered: dict[str, pb.Policy] = field(default_factory=dict)
-    """The publishers that limit the asker's rate."""
-    max_k: dict[str, int] = field(default_factory=dict)
-    holders: dict[str, pb.Terms] = field(default_factory=dict)
-    previewing: set[str] = field(default_factory=set)
-    gaps: Gaps = field(default_factory=dict)
+    rates: RateLimits
+    max_k: Mapping[str, int]
+    holders: Mapping[str, pb.Terms]
+    previewing: set[str]
+    gaps: Gaps
 
 
 class Searcher:
-    def __init__(
-        self, published: Published, enforcer: Callable[[str], PolicyEnforcer], ask: Ask, audit: Audit
-    ) -> None:
+    def __init__(self, published: Published, ask: Ask, audit: Audit) -> None:
         self.given = GivenHits()
-        self._published, self._enforcer, self._ask, self._audit = published, enforcer, ask, audit
+        self._published, self._ask, self._audit = published, ask, audit
+        self._allowances: dict[str, Allowances] = {}
         self.scheduler = FairScheduler()
         self._audiences: dict[tuple[str, bool], tuple[Sequence[object], Audience]] = {}
 
@@ -53,11 +50,7 @@ class Searcher:
         """`members` is replaced, and never changed, when the roster changes."""
         audience = self._audience(asker, query, members)
         gaps, asked = dict(audience.gaps), {}
-        refused = {
-            owner: refusal
-            for owner, policy in audience.metered.items()
-            if (refusal := self._enforcer(owner).refusal(policy, asker, len(query)))
-        }
+        refused = self._allowances[asker].charge(audience.rates, len(query))
         publishers = audience.publishers.difference(refused) if refused else audience.publishers
         each = query.at_most(query.max_per_owner)
         questions: dict[bool, pb.HeldSearch] = {}
@@ -108,10 +101,11 @@ class Searcher:
         await self._run(asker, finish(), quick and not answers)
         for owner in rankings.malformed:
             self._audit.note("refusal", owner, "a malformed answer was dropped")
-        gaps |= refused
+        gaps |= dict.fromkeys(refused, pb.GAP_RATE_LIMITED)
         searched = " ".join(sorted({*publishers, *answers})) if refused or asked else audience.names
         self._audit.note("search", asker, searched, len(query))
-        note_gaps(self._audit, asker, gaps, "a search", len(query))
+        if gaps:
+            note_gaps(self._audit, asker, gaps, "a search", len(query))
         return rankings.response(gaps, view.lacking_details(query, publishers))
 
     async def _run(self, asker: str, steps: Iterator[None], quick: bool) -> None:
@@ -126,24 +120,25 @@ class Searcher:
         then, audience = self._audiences.get((asker, query.include_own), ((), None))
         if audience and not query.owners and all(a is b for a, b in zip(now, then, strict=True)):
             return audience
-        audience, publishers = Audience(), []
+        policies, holders, previewing, gaps = {}, {}, set(), Gaps()
         for owner in query.owners or [name for name in members if name != asker or query.include_own]:
             terms = now[1].get(owner)
             if terms and terms.previews:
-                audience.previewing.add(owner)
+                previewing.add(owner)
             if terms and terms.hold:
-                audience.holders[owner] = terms
+                holders[owner] = terms
             elif terms is None or owner not in now[2]:
-                audience.gaps[owner] = pb.GAP_NOT_READY
-            elif self._enforcer(owner).refusal(terms.policy, asker, 0) == pb.GAP_FORBIDDEN:
-                audience.gaps[owner] = pb.GAP_FORBIDDEN
+                gaps[owner] = pb.GAP_NOT_READY
+            elif allows(terms.policy, owner, asker):
+                policies[owner] = terms.policy
             else:
-                publishers.append(owner)
-                if terms.policy.HasField("queries_per_minute"):
-                    audience.metered[owner] = terms.policy
-                if (max_k := self._enforcer(owner).max_k(terms.policy, asker)) is not None:
-                    audience.max_k[owner] = max_k
-        audience.publishers, audience.names = frozenset(publishers), " ".join(sorted(publishers))
+                gaps[owner] = pb.GAP_FORBIDDEN
+        rates = self._allowances.setdefault(asker, Allowances(asker)).limits(policies)
+        max_k = {
+            o: most for o, policy in policies.items() if (most := max_k_for(policy, o, asker)) is not None
+        }
+        names = " ".join(sorted(policies))
+        audience = Audience(frozenset(policies), names, rates, max_k, holders, previewing, gaps)
         if not query.owners:
             self._audiences[asker, query.include_own] = now, audience
         return audience

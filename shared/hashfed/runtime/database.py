@@ -186,6 +186,8 @@ class Database(BaseDatabase):
         url = sa.URL.create("sqlite", database=str(path))
         super().__init__(sa.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1))
         sa.event.listen(self._engine, "connect", partial(_configure, durable))
+        self._poll_lock = threading.Lock()
+        self._polling: sa.PoolProxiedConnection | None = None
         self._migrate(migrations, lost)
         if marker not in signs:
             marker.touch(0o600)
@@ -207,13 +209,22 @@ class Database(BaseDatabase):
 
         def poll() -> Sequence[Any]:
             try:
-                with closing(self._engine.raw_connection()) as connection:
-                    (cursor := connection.cursor()).execute(text)
+                with self._poll_lock:
+                    # Taking one from the pool would cost five times as much as the query.
+                    self._polling = self._polling or self._engine.raw_connection()
+                    (cursor := self._polling.cursor()).execute(text)
                     return cursor.fetchall()
             except sqlite3.Error as error:
                 raise self._explained(error) or error from None
 
         return poll
+
+    def close(self) -> None:
+        with self._poll_lock:
+            if self._polling:
+                self._polling.close()
+            self._polling = None
+        super().close()
 
     def erase_deleted(self) -> bool:
         """Rewrite the file and empty its log, where deleted rows linger. False if a reader was in the way."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hashfed.errors import HashfedError
 from hashfed.space.codespace import CodeSpace
-from hashfed.space.scoring import Codes
+from hashfed.space.scoring import Codes, unpack
 
 _SUGGESTIONS = 3
 
@@ -102,12 +102,15 @@ def restrict(space: CodeSpace, weights: NDArray[np.floating], classes: int) -> N
 
 def suggested_classes(space: CodeSpace, codes: Codes, classes: int) -> list[list[str]]:
     """For each code of the revision with `classes` classes, the few that it points at, likeliest first."""
-    strengths = space.decode(codes)[:, :classes]
-    limit = _SUGGESTIONS + 2 * space.multi_label
-    order = np.argsort(-strengths, axis=1, kind="stable")[:, :limit]
-    best = np.take_along_axis(strengths, order, axis=1)
-    counts = np.count_nonzero((best > 0) & (best > 0.5 * best[:, :1]), axis=1)
-    names = space.classes
+    strengths, names = unpack(codes) @ _class_signs(space, classes), space.classes
+    order = (-strengths).argsort(axis=1, kind="stable")[:, : _SUGGESTIONS + 2 * space.multi_label]
+    best = strengths[np.arange(len(codes))[:, None], order]
     return [
-        [names[i] for i in row[:count]] for row, count in zip(order.tolist(), counts.tolist(), strict=True)
+        [names[i] for i, strength in zip(row, top, strict=True) if 2 * strength > top[0] > 0]
+        for row, top in zip(order.tolist(), best.tolist(), strict=True)
     ]
+
+
+@lru_cache(maxsize=16)
+def _class_signs(space: CodeSpace, classes: int) -> NDArray[np.float32]:
+    return np.ascontiguousarray(space.class_codes[:, :classes], np.float32)

@@ -1,6 +1,7 @@
 """Scores in integers, so that every party, on any machine, ranks alike."""
 
-from dataclasses import dataclass
+from math import frexp, isfinite, ldexp
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +14,10 @@ Codes = NDArray[np.uint8]
 _WEIGHT_BITS = 14
 _CHUNK_CELLS = 1 << 19
 _SIGNS_OF_BYTE = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.int16) - 1
+_FLOAT_SIGNS_OF_BYTE = _SIGNS_OF_BYTE.astype(np.float32)
 
 
-@dataclass(frozen=True)
-class IntegerQueries:
+class IntegerQueries(NamedTuple):
     """Rounded weights (n, L). The score that people see is (weights . b) * scale, for a code b of ±1."""
 
     weights: NDArray[np.int16]
@@ -31,10 +32,7 @@ def pack(values: NDArray[np.floating | np.integer]) -> Codes:
 
 def unpack(codes: Codes) -> NDArray[np.float32]:
     """Codes (n, L/8) as rows (n, L) of ±1."""
-    signs = np.unpackbits(codes, axis=1).astype(np.float32)
-    signs *= 2
-    signs -= 1
-    return signs
+    return _FLOAT_SIGNS_OF_BYTE.take(codes, axis=0).reshape(len(codes), 8 * codes.shape[1])
 
 
 def number_rows(values: ArrayLike, origin: str) -> NDArray[np.number]:
@@ -72,7 +70,12 @@ def integer_queries(queries: ArrayLike, bits: int) -> IntegerQueries:
             f"{bits // 8} uint8 bytes a query, as an encoder's `query` does."
         )
     weights = rows.astype(np.float64)
-    largest = np.abs(weights).max(axis=1)
+    largest = np.maximum.reduce(np.abs(weights), axis=1)
+    if len(rows) == 1 and isfinite(most := largest.item()):
+        # Numpy's calls would take a tenth of a whole search for these two numbers.
+        shift = _WEIGHT_BITS - frexp(most)[1]
+        scale = np.array([ldexp(1 / bits, -shift)])
+        return IntegerQueries(np.rint(np.ldexp(weights, shift)).astype(np.int16), scale, hamming=False)
     if not np.isfinite(largest).all():
         row = np.isfinite(largest).argmin()
         raise HashfedError(f"queries: row {row} holds NaN or infinity. Give finite weights.")

@@ -74,7 +74,7 @@ def run(options: BenchOptions) -> list[Table]:
 
 def _approximate(workload: Workload) -> Table:
     table = Table(
-        f"Approximate search of {len(workload.codes):,} trained codes by Hamming distance, k = {_K}, on one thread",
+        f"Approximate search of {len(workload.codes):,} trained codes: Hamming, k = {_K}, one thread",
         ["index", "setting", "build seconds", "milliseconds a query", "recall"],
         note="Recall is the share of the hits that are no further than the true k-th hit, so any order of "
         "ties counts as right. Queries come one at a time. Building is timed in CPU seconds.",
