@@ -5,12 +5,13 @@ items (McSherry and Najork 2008): the order of a file cannot change it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import gammaln
 
 from hashfed.errors import HashfedError
 from hashfed.space.labels import Labels, matching_labels
@@ -19,6 +20,9 @@ from hashfed.storage import Floats
 
 LEFT_OUT = np.int64(-(2**62))
 """The score of an item that a search does not rank. It is never found, though it may be relevant."""
+
+Divisor = Literal["min", "relevant", "found"]
+"""What MAP@k divides by: min(R, k), all R relevant items, or those of them in the first k ranks."""
 
 _CURVE_POINTS = 50
 _CHUNK_CELLS = 1 << 23
@@ -30,7 +34,8 @@ class Evaluation:
 
     Attributes:
         map: The mean of `average_precisions`, each Σ_i P(i) rel(i) / R over all items, R of them relevant.
-        map_at_k: The mean of the same sum over the first k ranks, divided by min(R, k).
+        map_at_k: The mean of the same sum over the first k ranks, divided by min(R, k) unless another
+            `divisor` was asked for.
         k: As asked, or the number of items if there are fewer.
         chance: The expected MAP of a random order.
         ranks, recall, precision: The precision-recall curve, with a point for a cut after each rank.
@@ -48,6 +53,18 @@ class Evaluation:
     recall: Floats = field(repr=False)
     precision: Floats = field(repr=False)
     average_precisions: Floats = field(repr=False)
+
+
+def _group_sums(before: Any, size: Any, places: Any, earlier: Any, relevant: Any, harmonic: Floats) -> Floats:
+    """The expected Σ P(i) rel(i) over the first `places` of tied groups, after `earlier` relevant items.
+
+    Place j of a group of n with r relevant is relevant with chance r/n, and each earlier place of the
+    group then is with chance (r - 1)/(n - 1). Summing over j leaves harmonic numbers.
+    """
+    others = (relevant - 1) / np.maximum(size - 1, 1)
+    reciprocals = harmonic[before + places] - harmonic[before]
+    sums = others * places + (earlier + 1 - others * (before + 1)) * reciprocals
+    return np.asarray(sums * relevant / size)
 
 
 @dataclass(frozen=True)
@@ -68,16 +85,26 @@ class _Ties:
         return cls(len(scores) - high, high - low, np.cumsum(relevant) - relevant, relevant)
 
     def precision_sum(self, cut: int, harmonic: Floats) -> float:
-        """The expected Σ P(i) rel(i) over the first `cut` ranks; harmonic[i] is 1 + 1/2 + … + 1/i.
-
-        Place j of a group of n with r relevant is relevant with chance r/n, and each earlier place of the
-        group then is with chance (r - 1)/(n - 1). Summing over j leaves harmonic numbers.
-        """
+        """The expected Σ P(i) rel(i) over the first `cut` ranks; harmonic[i] is 1 + 1/2 + … + 1/i."""
         places = np.clip(cut - self.before, 0, self.sizes)
-        others = (self.relevant - 1) / np.maximum(self.sizes - 1, 1)
-        reciprocals = harmonic[self.before + places] - harmonic[self.before]
-        sums = others * places + (self.relevant_before + 1 - others * (self.before + 1)) * reciprocals
-        return float(sums @ (self.relevant / self.sizes))
+        sums = _group_sums(self.before, self.sizes, places, self.relevant_before, self.relevant, harmonic)
+        return float(sums.sum())
+
+    def precision_of_found(self, cut: int, harmonic: Floats) -> float:
+        """The expected `precision_sum` over the number of relevant items in the first `cut` ranks.
+
+        That number varies only where the cut divides a group: x of its m places above the cut are relevant,
+        with a hypergeometric chance, and those places are then a group of their own.
+        """
+        if (last := int(np.searchsorted(self.before, cut)) - 1) < 0:
+            return 0.0
+        before, size, earlier, relevant = (int(column[last]) for column in astuple(self))
+        places = min(cut - before, size)
+        x = np.arange(max(0, places - size + relevant), min(places, relevant) + 1)
+        ways = -gammaln(np.array([x, relevant - x, places - x, size - relevant - places + x]) + 1).sum(axis=0)
+        sums = _group_sums(before, places, places, earlier, x, harmonic)
+        sums += self.precision_sum(before, harmonic)
+        return float(np.average(sums / np.maximum(earlier + x, 1), weights=np.exp(ways - ways.max())))
 
     def found(self, cuts: NDArray[Any]) -> Floats:
         """The expected number of relevant items up to each rank."""
@@ -93,18 +120,27 @@ def _chance(relevant: NDArray[Any], items: int, harmonic: Floats) -> float:
 
 
 def evaluate_scores(
-    score_rows: Callable[[slice], NDArray[Any]], query_labels: Any, item_labels: Any, *, k: int = 100
+    score_rows: Callable[[slice], NDArray[Any]],
+    query_labels: Any,
+    item_labels: Any,
+    *,
+    k: int = 100,
+    divisor: Divisor = "min",
 ) -> Evaluation:
     """Evaluate any scoring. `score_rows` gives a slice of the queries' scores (q, n); higher is better."""
-    return _measure(score_rows, *matching_labels(query_labels, item_labels), k)
+    return _measure(score_rows, *matching_labels(query_labels, item_labels), k, divisor)
 
 
-def _measure(score_rows: Callable[[slice], NDArray[Any]], asked: Labels, held: Labels, k: int) -> Evaluation:
+def _measure(
+    score_rows: Callable[[slice], NDArray[Any]], asked: Labels, held: Labels, k: int, divisor: Divisor
+) -> Evaluation:
     queries, items = len(asked), len(held)
     if not queries or not items:
         raise HashfedError(f"There are {queries} queries and {items} items. Give at least one of each.")
     if not isinstance(k, Integral) or k < 1:
         raise HashfedError(f"k is {k!r}. Give a whole number, 1 or more.")
+    if divisor not in get_args(Divisor):
+        raise HashfedError(f"divisor is {divisor!r}. Choose from {', '.join(get_args(Divisor))}.")
     k = min(int(k), items)
     members = np.ascontiguousarray(held.T)
     harmonic = np.append(0, np.cumsum(1 / np.arange(1, items + 1)))
@@ -124,14 +160,16 @@ def _measure(score_rows: Callable[[slice], NDArray[Any]], asked: Labels, held: L
             is_relevant &= row != LEFT_OUT
             if is_relevant.any():
                 ties = _Ties.of(row, is_relevant)
-                sums[query], sums_at_k[query] = (ties.precision_sum(cut, harmonic) for cut in (items, k))
+                at_k = ties.precision_of_found if divisor == "found" else ties.precision_sum
+                sums[query], sums_at_k[query] = ties.precision_sum(items, harmonic), at_k(k, harmonic)
                 found = ties.found(ranks)
                 precision += found / ranks
                 recall += found / relevant[query]
     average_precisions = sums / np.maximum(relevant, 1)
+    most = {"min": k, "relevant": items, "found": 1}[divisor]
     return Evaluation(
         map=float(average_precisions.mean()),
-        map_at_k=float(np.mean(sums_at_k / np.clip(relevant, 1, k))),
+        map_at_k=float(np.mean(sums_at_k / np.clip(relevant, 1, most))),
         precision_at_k=float(precision[np.searchsorted(ranks, k)] / queries),
         k=k,
         chance=_chance(relevant, items, harmonic),
@@ -182,7 +220,13 @@ def _is_binary(rows: NDArray[Any]) -> bool:
 
 
 def evaluate(
-    queries: ArrayLike, items: ArrayLike, query_labels: Any, item_labels: Any, *, k: int = 100
+    queries: ArrayLike,
+    items: ArrayLike,
+    query_labels: Any,
+    item_labels: Any,
+    *,
+    k: int = 100,
+    divisor: Divisor = "min",
 ) -> Evaluation:
     """Rank all items for each query exactly as a search does, and measure the rankings.
 
@@ -191,6 +235,8 @@ def evaluate(
         items: Packed codes (n, L/8), or rows (n, L) of ±1 or 0/1 for codes made elsewhere.
         query_labels, item_labels: Names, numbers, "a;b" lists or 0/1 rows, one for each row.
         k: The cut for `map_at_k` and `precision_at_k`.
+        divisor: What `map_at_k` divides by, with R relevant items: `min` for min(R, k), `relevant` for R, or
+            `found` for the relevant items in the first k ranks.
     """
     asking, codes = number_rows(queries, "queries"), number_rows(items, "items")
     asked, held = matching_labels(query_labels, item_labels)
@@ -210,4 +256,4 @@ def evaluate(
         asking = np.where(asking > 0, 1.0, -1.0)
     weights = np.pad(integer_queries(asking, bits).weights, ((0, 0), (0, -bits % 8)))
     packed = codes.astype(np.uint8, copy=False)
-    return _measure(lambda rows: integer_scores(weights[rows], packed), asked, held, k)
+    return _measure(lambda rows: integer_scores(weights[rows], packed), asked, held, k, divisor)

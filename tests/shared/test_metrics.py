@@ -23,6 +23,11 @@ def test_ties_count_as_the_mean_over_every_order(items, k):
     hits, precision = hits[ranked], precision[ranked]
     assert got.map == pytest.approx((precision * hits).sum(axis=1).mean() / total)
     assert got.map_at_k == pytest.approx((precision * hits)[:, :k].sum(axis=1).mean() / min(total, k))
+    for divisor, count in {"relevant": total, "found": hits[:, :k].sum(axis=1).clip(1)}.items():
+        other = evaluate_scores(
+            lambda _: scores[None], ["a"], np.where(relevant, "a", "b"), k=k, divisor=divisor
+        )
+        assert other.map_at_k == pytest.approx(((precision * hits)[:, :k].sum(axis=1) / count).mean())
     assert got.precision_at_k == pytest.approx(precision[:, k - 1].mean())
     assert got.precision == pytest.approx(precision.mean(axis=0)[got.ranks - 1])
     assert got.recall == pytest.approx(hits.cumsum(axis=1).mean(axis=0)[got.ranks - 1] / total)
@@ -43,6 +48,8 @@ def test_without_ties_the_figures_are_trec_evals():
     assert got.average_precisions == pytest.approx(ap)
     assert got.precision_at_k == pytest.approx(precision.mean())
     assert got.map_at_k == pytest.approx(np.mean(cut * relevant.sum(axis=1) / 10))
+    got = evaluate_scores(lambda rows: scores[rows], asked, held, k=10, divisor="relevant")
+    assert got.map_at_k == pytest.approx(cut.mean())
 
 
 def test_a_file_sorted_by_class_gains_nothing():
