@@ -16,6 +16,7 @@ from hashfed.learning.blending import blended, restore_blends
 from hashfed.learning.checkpoint import Checkpoint, fit_key
 from hashfed.learning.devices import cores_for_torch, enough_memory, resolve_device, seeded
 from hashfed.learning.fitting import fit_mhns
+from hashfed.learning.joint import fit_jointly
 from hashfed.learning.matrices import all_views, as_features, chunks, matching, row_count
 from hashfed.learning.mhn import MhnModel
 from hashfed.learning.model import Job, Modalities, Model, nest, unnest
@@ -143,6 +144,8 @@ class Encoder:
                 from hashfed.learning.cmtm.model import fit_cmtm
 
                 model, report, trials = fit_cmtm(job, self._recipe.base == "paper")
+            elif self._recipe.joint_loss:
+                model, report = fit_jointly(job, self._recipe, self._w())
             else:
                 model, report, trials = fit_mhns(job, self._recipe, self._w())
             if self._recipe == Recipe() and self._training.kernel:
@@ -206,7 +209,7 @@ class Encoder:
         return {
             "base": self._recipe.base,
             "own_network": self._recipe.network is not None,
-            "own_loss": self._recipe.loss is not None,
+            "own_loss": self._recipe.own_loss,
             "training": asdict(self._training),
             "model": self._model,
             "seed": self._seed,
@@ -229,7 +232,7 @@ class Encoder:
         given = Recipe() if recipe is None else resolve_recipe(recipe)
         try:
             own = (header["own_network"], header["own_loss"])
-            if any(own) and own != (given.network is not None, given.loss is not None):
+            if any(own) and own != (given.network is not None, given.own_loss):
                 raise HashfedError(
                     f"{path} was trained with a recipe of your own, which the file does not hold. "
                     "Give the same one again: Encoder.load(path, recipe=...)."

@@ -15,7 +15,7 @@ from hashfed.learning.model import Job
 from hashfed.learning.networks import FastNetwork
 from hashfed.learning.recipes import Recipe
 from hashfed.learning.report import TrainingReport
-from hashfed.learning.tuning import adapt, fast_schedule, fast_width, retrainings
+from hashfed.learning.tuning import adapt, fast_schedule, fast_width, paper_schedule, retrainings
 from hashfed.learning.validation import assess, summary
 
 
@@ -41,15 +41,8 @@ class _MhnFit:
 
     def paper(self) -> tuple[Mhn, NDArray[Any]]:
         """As published: raw features, and every row trains, so only training rows can calibrate."""
-        given, data = self.job.training, self.data
-        rate = given.learning_rate or 1e-4
-        schedule = Schedule(
-            epochs=given.epochs or 100,
-            batch_size=given.batch_size or 64,
-            rate=lambda elapsed: rate if elapsed <= 50 else rate / 10,
-            betas=(0.5, 0.999),
-        )
-        network = self._train(data.loader(data.rows), schedule, 1)
+        data = self.data
+        network = self._train(data.loader(data.rows), paper_schedule(self.job.training), 1)
         calibration, probabilities = data.calibrate(self._scores(network))
         return Mhn(data.scalings, [network], calibration), probabilities
 

@@ -58,12 +58,7 @@ class HashingNetwork(nn.Module):
 
     def loss(self, outputs: Tensor, labels: Tensor, multi_label: bool, beta: float) -> Tensor:
         if self.recipe.loss is not None:
-            loss = self.recipe.loss(outputs, labels, self.w)
-            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-                raise HashfedError(
-                    "recipe: the loss must be a tensor of one number, computed from the outputs."
-                )
-            return loss
+            return checked_loss(self.recipe.loss(outputs, labels, self.w), outputs)
         if self.recipe.base == "paper":
             return mhn_loss(outputs, labels, self.w, beta)
         loss = class_loss(self.scores(outputs), labels, multi_label)
@@ -72,6 +67,12 @@ class HashingNetwork(nn.Module):
         if not self.gives_g:
             outputs = (outputs.sigmoid() if multi_label else outputs.softmax(dim=1)) @ self.w.T
         return beta * likelihood_loss(outputs, labels, self.w) + (1 - beta) * loss
+
+
+def checked_loss(loss: object, outputs: Tensor) -> Tensor:
+    if not isinstance(loss, Tensor) or loss.ndim or (outputs.requires_grad and not loss.requires_grad):
+        raise HashfedError("recipe: the loss must be a tensor of one number, computed from the outputs.")
+    return loss
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which network an MHN has, and which loss it learns by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal, cast
@@ -17,24 +17,33 @@ class Recipe:
     Args:
         network: From the counts of columns and bits, a module that maps rows (n, d) to outputs g (n, L).
         loss: From outputs (n, L), 0/1 labels (n, c) and W (L, c), one number. Classes are scored by g @ W.
+        joint_loss: The same from a dict of each modality's outputs, for the rows that have every modality.
+            The modalities then train together. It is the whole loss, unless `loss` adds one for each.
         base: `fast`, `paper`, or `softmax`: the paper's baseline, a learned classifier with no use of W.
     """
 
     network: Callable[[int, int], nn.Module] | None = None
     loss: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+    joint_loss: Callable[[Mapping[str, Tensor], Tensor, Tensor], Tensor] | None = None
     base: Literal["fast", "paper", "softmax"] = "fast"
 
     def __post_init__(self) -> None:
         if self.base not in _BASES:
             raise HashfedError(f"Recipe: base is {self.base!r}. Use one of {', '.join(_BASES)}.")
-        if not all(part is None or callable(part) for part in (self.network, self.loss)):
-            raise HashfedError("Recipe: network and loss must be functions, or be left out.")
+        if not all(part is None or callable(part) for part in (self.network, self.loss, self.joint_loss)):
+            raise HashfedError(
+                "Recipe: network and loss must be functions, or be left out; so must joint_loss."
+            )
         if isinstance(self.network, nn.Module):
             raise HashfedError("Recipe: network must be a function of (columns, bits) that builds a module.")
 
     @property
+    def own_loss(self) -> bool:
+        return self.loss is not None or self.joint_loss is not None
+
+    @property
     def own(self) -> bool:
-        return self.network is not None or self.loss is not None
+        return self.network is not None or self.own_loss
 
 
 _BASES = ("fast", "paper", "softmax")

@@ -69,6 +69,16 @@ def retrainings(epochs: int, rows: int, columns: int) -> int:
     return 3 if epochs <= 20 and rows * columns <= 2**22 else 1
 
 
+def paper_schedule(given: Training) -> Schedule:
+    rate = given.learning_rate or 1e-4
+    return Schedule(
+        epochs=given.epochs or 100,
+        batch_size=given.batch_size or 64,
+        rate=lambda elapsed: rate if elapsed <= 50 else rate / 10,
+        betas=(0.5, 0.999),
+    )
+
+
 def fast_schedule(rows: int, given: Training) -> Schedule:
     """Batches grow and epochs shrink as the rows grow."""
     batch_size = given.batch_size or min(max(16, rows // 8), max(128, rows // 256), 1024)

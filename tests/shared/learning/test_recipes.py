@@ -121,3 +121,23 @@ def test_a_network_or_a_loss_plugs_in_alone():
 def test_a_faulty_recipe_is_named(recipe, message):
     with pytest.raises(HashfedError, match=message):
         Encoder(SPACE, recipe=recipe).fit(X, Y)
+
+
+def test_a_joint_loss_sees_the_rows_that_have_every_modality_and_its_encoder_loads(tmp_path):
+    def both(outputs, labels, w):
+        assert not labels[:, 0].any()
+        return (
+            nn.functional.cross_entropy(outputs["a"] @ w, labels)
+            + (outputs["b"] - outputs["a"]).square().mean()
+        )
+
+    recipe, mirrored = Recipe(joint_loss=both), np.where((Y == 0)[:, None], np.nan, -X)
+    encoder = Encoder(SPACE, recipe=recipe, training=replace(SMALL, epochs=None, learning_rate=0.01)).fit(
+        {"a": X[:150], "b": mirrored[:150]}, Y[:150]
+    )
+    encoder.save(tmp_path / "encoder")
+    found = Encoder.load(tmp_path / "encoder", recipe=recipe).probabilities({"b": -X[Y > 0]})
+    # Only its agreement with "a" has taught "b" the classes.
+    assert np.mean(found.argmax(axis=1) == Y[Y > 0]) > 0.9
+    with pytest.raises(HashfedError, match="two or more modalities"):
+        Encoder(SPACE, recipe=recipe).fit(X, Y)

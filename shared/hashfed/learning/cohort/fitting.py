@@ -1,7 +1,7 @@
 """One MHN for a cohort: a trial on four fifths of the rows chooses, then all rows train as it chose."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -33,7 +33,7 @@ _SLOPES = (0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 1.0, 1.15, 1.35, 1.6,
 
 @dataclass(frozen=True, kw_only=True)
 class MemberSettings:
-    """What one member trains under. All but `sums` and `device` are the same at every member."""
+    """What one member trains under. All but `sums`, `device` and `watch` are the same at every member."""
 
     space: CodeSpace
     sums: Summation
@@ -43,6 +43,8 @@ class MemberSettings:
     width: int
     seed: int
     dropout: float = 0.35
+    watch: Callable[[str, Callable[[], Mhn]], None] = lambda *_: None
+    """Told a modality, and a function for its best MHN so far. That MHN changes with the next round."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,12 @@ class CohortFit:
         size = FIELD_BYTES * weight_count(columns, self._setting.width, len(self.class_rows))
         return [self._variants * size, size] * self._steps
 
-    def run(self) -> Exchange[tuple[Mhn, Assessment, list[float]]]:
+    def run(self, modality: str) -> Exchange[tuple[Mhn, Assessment, list[float]]]:
         """The MHN, the trial network's scores on this member's validation rows, and each round's loss."""
         yield from self._prepare()
         choice, assessment, losses = _Choice(0, 0, self._steps, 1, self._start), Assessment(), []
         if LEAST_VALIDATION <= self._all_validation <= self.all_rows / 2:
-            choice = yield from self._trial()
+            choice = yield from self._trial(modality)
             scores = self._scores(choice.weights, self._loader(choice.variant, self.validation))
             checked = self._calibration(choice.slope)(scores).cpu().numpy()
             assessment = assess(checked, self._labels[self.validation], self._setting.space.classes)
@@ -94,8 +96,13 @@ class CohortFit:
             total = yield from self._sums.means(contribution, _GRADIENT_BOUND)
             losses.append(float(total[0]) * len(self.class_rows))
             descent.step(total[1:])
-        scaling, network = self._scalings[choice.variant], self._flat.with_weights(descent.weights)
-        return Mhn(scaling, [network], self._calibration(choice.slope)), assessment, losses
+        final = partial(self._mhn, replace(choice, weights=descent.weights))
+        self._setting.watch(modality, final)
+        return final(), assessment, losses
+
+    def _mhn(self, choice: _Choice) -> Mhn:
+        network = self._flat.with_weights(choice.weights)
+        return Mhn(self._scalings[choice.variant], [network], self._calibration(choice.slope))
 
     def _prepare(self) -> Exchange[None]:
         setting, priors = self._setting, (self.class_rows + 0.5) / (self.all_rows + 1)
@@ -119,7 +126,7 @@ class CohortFit:
         self._flat = FlatNetwork(network, [counted.learned for counted in self._counts])
         self._start = self._flat.first_weights(setting.seed, agreed["prior"])
 
-    def _trial(self) -> Exchange[_Choice]:
+    def _trial(self, modality: str) -> Exchange[_Choice]:
         """Train under each scaling side by side, until it has gained nothing for a third of the steps."""
         descents = {variant: FullBatchAdamW(self._start, self._steps) for variant in range(self._variants)}
         loaders = [(self._loader(k, self._train), self._loader(k, self.validation)) for k in descents]
@@ -142,7 +149,9 @@ class CohortFit:
                 descent.step(total[len(_SLOPES) + 1 :])
                 if descent.taken == self._steps or descent.taken > best[variant].steps + 1 + self._steps // 3:
                     del descents[variant]
-        return min(best.values(), key=lambda choice: choice.error)
+            leader = min(best.values(), key=lambda choice: choice.error)
+            self._setting.watch(modality, partial(self._mhn, leader))
+        return leader
 
     def _gradient(self, descent: FullBatchAdamW, loader: Loader, rows: int) -> Floats:
         setting = self._setting

@@ -71,7 +71,7 @@ def learn(
     _check_sizes([size for fit in fits.values() for size in fit.message_sizes()], most_bytes)
     mhns, scored, histories = {}, {}, {}
     for name, fit in fits.items():
-        mhns[name], scored[name], histories[name] = yield from fit.run()
+        mhns[name], scored[name], histories[name] = yield from fit.run(name)
     model = MhnModel(mhns)
     yield from setting.sums.confirm(model.state()[1])
     scored = {name: assessment for name, assessment in scored.items() if assessment.score is not None}
