@@ -40,5 +40,5 @@ else ifeq ($(shell uname -s),Linux)
 		"Only an NVIDIA GPU uses them. To do without, press Ctrl-C and run make again with" \
 		"TORCH_INDEX=URL, where URL is the index of CPU builds in PyTorch's installation guide."
 endif
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,media,bench,postgres]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,media,bench,postgres,simulation]'
 	touch $@

@@ -28,3 +28,14 @@ def write_federation(folder, *owners, **settings):
     file = folder / "federation.yaml"
     file.write_text(yaml.safe_dump({"classes": CLASSES, "bits": 32, "owners": list(owners)} | settings))
     return file
+
+
+def paired_owner(folder, **settings):
+    """Its rows have a picture and a text, and its queries are also its items."""
+    image, text = owner(folder, "image", "image", 8), owner(folder, "text", "text", 6)
+    for key in ("train", "queries"):
+        image[key]["features"] |= text[key]["features"]
+    training = {"epochs": 8, "width": 16}
+    return (
+        image | {"name": "site", "model": "mhn", "items": image["queries"], "training": training} | settings
+    )

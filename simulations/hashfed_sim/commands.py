@@ -15,8 +15,11 @@ def simulate(
     file: Annotated[Path, typer.Argument(help="The federation's YAML file.", show_default=False)],
     out: Annotated[Path, typer.Option(help="The folder for the report, its plots and its figures.")],
     runtime: Annotated[
-        Literal["inprocess", "processes"],
-        typer.Option(help="`processes` uses real sockets, TLS and one process for each party."),
+        Literal["inprocess", "processes", "ray"],
+        typer.Option(
+            help="`processes` uses real sockets, TLS and one process for each party. `ray` uses Flower's "
+            "simulation engine, and runs a sweep's runs side by side."
+        ),
     ] = "inprocess",
     settings: Annotated[
         list[str] | None,
@@ -29,19 +32,34 @@ def simulate(
     k: Annotated[int, typer.Option("--k", "-k", min=1, help="The cut for MAP@k and P@k.")] = 100,
     trec: Annotated[bool, typer.Option("--trec", help="Write every ranking as a TREC run.")] = False,
     as_json: AsJson = False,
+    divisor: Annotated[
+        Literal["min", "relevant", "found"],
+        typer.Option(
+            help="What MAP@k divides by: the lesser of k and the relevant items, all relevant items, or "
+            "those found in the first k."
+        ),
+    ] = "min",
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", envvar="RAY_ADDRESS", help="An existing cluster, for `--runtime ray`."
+        ),
+    ] = None,
 ) -> None:
     """Train, index, query and score a federation on this machine."""
-    from hashfed_sim.simulation.sweep import variants
+    from hashfed_sim.simulation.sweep import METHOD, variants
 
     # A mistake in the settings shows before torch has loaded.
     planned = variants(file, settings or [])
+    from hashfed_sim.report.summary import SummaryTable
     from hashfed_sim.simulation.study import StudyOptions, run_study
 
     start_logging()
     # A recipe of the user's own may print.
     with redirect_stdout(sys.stderr):
-        results = run_study(file, planned, out, StudyOptions(runtime, k, trec))
-    typer.echo(results.json() if as_json else results.text())
+        results = run_study(file, planned, out, StudyOptions(runtime, k, trec, divisor, ray_address))
+    compared = SummaryTable.of(results, "MAP") if METHOD in results.runs[0].changes else None
+    typer.echo(results.json() if as_json else compared.markdown() if compared else results.text())
 
 
 def demo(

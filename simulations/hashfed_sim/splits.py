@@ -1,14 +1,11 @@
 """Dividing one data set's rows among owners."""
 
-from typing import Literal
-
 import numpy as np
 
+from hashfed.config.federation import Way
 from hashfed.errors import HashfedError
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
-
-Way = Literal["even", "dirichlet", "classes"]
 
 _LEAST_ROWS = 10
 _MOST_DRAWS = 1_000
@@ -20,22 +17,33 @@ def _strata(labels: Labels) -> Indices:
     return np.where(labels.any(axis=1), by_rarity[labels[:, by_rarity].argmax(axis=1)], -1)
 
 
+def parts_of(holder: Indices, owners: int) -> list[Indices]:
+    """Each owner's row numbers, ascending, from each row's owner."""
+    return np.split(np.argsort(holder, kind="stable"), np.cumsum(np.bincount(holder, minlength=owners))[:-1])
+
+
 def split_rows(
-    labels: Labels, owners: int, by: Way = "even", *, alpha: float = 0.5, seed: int = 0
+    labels: Labels,
+    owners: int,
+    by: Way = "even",
+    *,
+    alpha: float = 0.5,
+    seed: int = 0,
+    min_rows: int | None = None,
 ) -> list[Indices]:
     """Each owner's row numbers, ascending, given the label matrix (n, c). Every row goes to one owner.
 
-    `even` deals each class out like cards. `dirichlet` draws each class's shares from Dirichlet(alpha) until
-    every owner has ten rows, or half of an even share. `classes` gives each class to one owner.
+    `even` deals each class out like cards, and `classes` gives each class to one owner. `dirichlet` draws
+    each class's shares from Dirichlet(alpha), and `sizes` draws one set of shares for all rows. Both draw
+    until every owner has `min_rows`. Without it they try for ten, or half of an even part, and otherwise
+    keep the last draw, in which an owner may have no rows.
     """
-    if owners > len(labels):
-        raise HashfedError(f"{len(labels):,} rows cannot be split among {owners:,} owners. Use fewer owners.")
     rng, strata = np.random.default_rng(seed), _strata(labels)
     order = np.lexsort((rng.random(len(labels)), strata))
     holder = np.empty(len(labels), np.intp)
     holder[order] = np.arange(len(labels)) % owners
     classes = np.unique(strata[strata >= 0])
-    if by != "even" and not len(classes):
+    if by in ("dirichlet", "classes") and not len(classes):
         raise HashfedError(
             f"`by: {by}` divides the rows by their labels, and they have none. Use `by: even`."
         )
@@ -46,18 +54,20 @@ def split_rows(
             )
         for turn, number in enumerate(rng.permutation(classes)):
             holder[strata == number] = turn % owners
-    elif by == "dirichlet":
-        members = [order[strata[order] == number] for number in classes]
-        least = max(1, min(_LEAST_ROWS, sum(map(len, members)) // (2 * owners)))
+    elif by in ("dirichlet", "sizes"):
+        groups = [rng.permutation(order)] if by == "sizes" else [order[strata[order] == k] for k in classes]
+        drawn = np.concatenate(groups)
+        least = max(1, min(_LEAST_ROWS, len(drawn) // (2 * owners))) if min_rows is None else min_rows
         for _ in range(_MOST_DRAWS):
-            for rows in members:
+            for rows in groups:
                 ends = np.cumsum(rng.dirichlet(np.full(owners, alpha)))[:-1]
                 holder[rows] = np.searchsorted(ends, (np.arange(len(rows)) + 0.5) / len(rows))
-            if np.bincount(holder[strata >= 0], minlength=owners).min() >= least:
+            if np.bincount(holder[drawn], minlength=owners).min() >= least:
                 break
         else:
-            raise HashfedError(
-                f"With alpha {alpha:g}, some of the {owners} owners get next to no rows. "
-                "Raise alpha or use fewer owners."
-            )
-    return [np.flatnonzero(holder == owner) for owner in range(owners)]
+            if min_rows:
+                raise HashfedError(
+                    f"With alpha {alpha:g}, some of the {owners:,} owners always get fewer than "
+                    f"{min_rows:,} rows. Raise alpha, lower min_rows or use fewer owners."
+                )
+    return parts_of(holder, owners)

@@ -38,10 +38,19 @@ def test_a_smaller_alpha_gives_more_of_each_class_to_one_owner():
     assert held("dirichlet", alpha=100).max(axis=0).mean() < 16
 
 
+def test_a_hundred_owners_under_a_small_alpha_may_have_no_rows():
+    sizes = list(map(len, split_rows(LABELS, 100, "dirichlet", alpha=0.05)))
+    assert (len(sizes), min(sizes), sum(sizes)) == (100, 0, 600)
+
+
+def test_a_split_by_sizes_leaves_the_classes_mixed():
+    counts = held("sizes", alpha=0.5, min_rows=60)
+    assert counts.sum(axis=1).max() > 2 * counts.sum(axis=1).min() >= 120 and counts.min() > 0
+
+
 @pytest.mark.parametrize(
-    ("owners", "by", "words"),
-    [(13, "classes", "12 classes"), (601, "even", "600 rows"), (40, "dirichlet", "Raise alpha")],
+    ("owners", "by", "words"), [(13, "classes", "12 classes"), (40, "dirichlet", "fewer than 5 rows")]
 )
 def test_an_impossible_split_is_refused(owners, by, words):
     with pytest.raises(HashfedError, match=words):
-        split_rows(LABELS, owners, by, alpha=0.001)
+        split_rows(LABELS, owners, by, alpha=0.001, min_rows=5)

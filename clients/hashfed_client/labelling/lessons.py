@@ -73,12 +73,8 @@ def report_disagreements(before: Mapping[ItemKey, GivenLabel], now: Mapping[Item
 def lessons(
     config: OwnerConfig, collection: Collection, material: Material, space: CodeSpace
 ) -> tuple[Features, Labels]:
-    rows, items, given = material.rows, material.items, settled_labels(collection, material, space)
-    labels, parts, edited = (
-        np.array(rows.labels),
-        list[tuple[Features, list[Label]]](),
-        collection.edited_keys(),
-    )
+    rows, given = material.rows, settled_labels(collection, material, space)
+    parts, edited = list[tuple[Features, list[Label]]](), collection.edited_keys()
     for added, features in added_items(config, collection):
         taught = {
             n: label for n, item in enumerate(added) if item.key in given and (label := given[item.key].label)
@@ -90,6 +86,17 @@ def lessons(
     relabelled = {
         row: () if key in edited else given[key].label for key, row in _item_rows(material, given).items()
     }
+    return file_lessons(material, space, relabelled, parts)
+
+
+def file_lessons(
+    material: Material,
+    space: CodeSpace,
+    relabelled: Mapping[int, Label] = {},
+    added: Iterable[tuple[Features, list[Label]]] = (),
+) -> tuple[Features, Labels]:
+    """From the files alone, unless some of their items are `relabelled`, by row, or others are `added`."""
+    rows, items, labels, parts = material.rows, material.items, np.array(material.rows.labels), list(added)
     few = rows is not items and labels.any(axis=1).sum() <= _FEW_LABELS * len(space.classes)
     unlabelled = range(0, len(items) * few, -(-len(items) // _MOST_UNLABELLED))
     places = train_rows_of(material, {*unlabelled, *relabelled})

@@ -11,18 +11,22 @@ import torch
 from numpy.typing import NDArray
 
 from hashfed import CodeSpace, Encoder, Training
-from hashfed.config.cohort import CohortConfig
+from hashfed.config.cohort import CohortConfig, SimulatedCohort
+from hashfed.config.federation import SimulatedOwner, Way
+from hashfed.data.rows import LoadedBlock
 from hashfed.learning.cohort.fitting import MemberSettings
 from hashfed.learning.cohort.learner import learn
 from hashfed.learning.cohort.sums import Summation
 from hashfed.storage import Indices
 from hashfed.tables import Table
 from hashfed_sim.bench import datasets
-from hashfed_sim.bench.cohort_fedavg import BATCHES, RATES, fedavg
 from hashfed_sim.bench.cohort_members import together, with_processes
 from hashfed_sim.bench.options import BenchOptions, say
 from hashfed_sim.bench.quality_pairs import ViewPair
-from hashfed_sim.splits import Way, split_rows
+from hashfed_sim.methods.strategies import train_by_strategy
+from hashfed_sim.runtimes.engine import Engine
+from hashfed_sim.simulation.members import Member
+from hashfed_sim.splits import split_rows
 
 PARTS = ("accuracy", "processes")
 
@@ -31,9 +35,7 @@ _SPLITS: dict[str, Way] = {"even": "even", f"Dirichlet {_ALPHA}": "dirichlet", "
 _NOTE = (
     "Held-out rows are spread evenly over the owners, who code them as queries and items. MAP is the "
     "mean of both directions. Rounds and MB, for each member, are the most of the two views; seconds are for "
-    f"both views and all owners, in one process. FedAvg takes one local pass a round. Its rate {RATES}, "
-    f"batch {BATCHES}, rounds and temperature are tuned on pooled validation rows for each view and split; "
-    "its seconds include that tuning, but its rounds and MB do not."
+    "both views and all owners, in one process. FedAvg is `cohort: {strategy: FedAvg}`, with its defaults."
 )
 
 Measured = tuple[NDArray[Any], int, int]
@@ -60,8 +62,18 @@ class _Comparison:
         return self._divided(encoders, view), 0, 0
 
     def averaged(self, parts: Sequence[Indices], view: str) -> Measured:
-        data = self.data
-        return fedavg(data.train(view), data.train_labels, parts, data.test(view), self.config.rounds)
+        x, labels, test = self.data.train(view), self.data.train_labels, self.data.test(view)
+        cohort = SimulatedCohort(
+            strategy="FedAvg", **self.config.model_dump(include={"name", "rounds", "width"})
+        )
+        train = {"features": {view: view}, "labels": "labels"}
+        config = SimulatedOwner.model_validate({"name": "bench", "train": train})
+        asked, members = LoadedBlock(list(map(str, range(test.shape[0]))), {view: [test]}), []
+        for number, rows in enumerate(parts):
+            own = LoadedBlock(list(map(str, rows)), {view: [x[rows]]}, labels[rows])
+            members.append(Member(str(number), "bench", config, own, None if number else asked, None))
+        learned = train_by_strategy(cohort, members, self.space, Engine())
+        return learned.outputs["0"][f"items/{view}"], cohort.rounds, sum(learned.sent["0"].values())
 
     def cohort(self, parts: Sequence[Indices], view: str) -> Measured:
         x, labels = self.data.train(view), self.data.train_labels

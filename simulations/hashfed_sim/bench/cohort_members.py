@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hashfed import CodeSpace
-from hashfed.cohort.masking import add
 from hashfed.errors import HashfedError
 from hashfed.learning.cohort.sums import Exchange
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
 from hashfed_client.store.ledger import Ledger
 from hashfed_sim.local import LocalFederation
+from hashfed_sim.methods.sums import summed_rounds
 
 T = TypeVar("T")
 _MOST_SECONDS = 3600
@@ -29,19 +29,9 @@ class TrainingCost(NamedTuple):
 
 
 def together(members: Sequence[Exchange[T]]) -> tuple[list[T], TrainingCost]:
-    """Run the members' exchanges in step, adding their contributions as the coordinator would."""
-    start, rounds, sent = time.perf_counter(), 0, 0
-    contributions, results = [next(member) for member in members], list[T]()
-    while not results:
-        messages = [contribution() for contribution in contributions]
-        total, contributions = add(messages, len(messages[0])), []
-        rounds, sent = rounds + 1, sent + len(total)
-        for member in members:
-            try:
-                contributions.append(member.send(total))
-            except StopIteration as end:
-                results.append(end.value)
-    return results, TrainingCost(rounds, sent, time.perf_counter() - start)
+    start, results = time.perf_counter(), list[T]()
+    sizes = list(summed_rounds(members, results))
+    return results, TrainingCost(len(sizes), sum(sizes), time.perf_counter() - start)
 
 
 def with_processes(

@@ -20,7 +20,7 @@ from hashfed_sim.runtimes.processes import Processes
 from hashfed_sim.runtimes.threads import limited_to, thread_count
 from hashfed_sim.simulation.gathering import Key
 from hashfed_sim.simulation.members import Member, labels_of
-from hashfed_sim.simulation.outcome import measure
+from hashfed_sim.simulation.outcome import Cut, measure
 from hashfed_sim.simulation.plan import Planner
 from hashfed_sim.simulation.sweep import variants
 
@@ -58,7 +58,7 @@ def run_demo(out: Path, with_page: bool, say: Callable[[str], None]) -> None:
             log.info("%s retrained.", " and ".join(retrained) or "Nobody")
             say(f"\n{_search(federation, late, truth).text()}\n")
             with federation.links() as links:
-                outcome, _ = measure(plan, links, _CUT)
+                outcome, _ = measure(plan, links, Cut(_CUT))
             say(f"{tables.quality(outcome, _CUT).text()}\n\n{tables.sent(outcome).text()}\n")
             say(f"The data is in {out}. For a report with plots, try this next:\n\n  {_next_command(out)}\n")
             if with_page:

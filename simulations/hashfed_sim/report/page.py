@@ -1,4 +1,4 @@
-"""`report.html`, with its plots as files and its figures as CSV."""
+"""`report.html`, with its plots as files, its figures as CSV, and its summary as LaTeX and Markdown."""
 
 import base64
 import io
@@ -16,10 +16,11 @@ from matplotlib.figure import Figure
 
 from hashfed.runtime.logs import log
 from hashfed.tables import moment
-from hashfed_sim.report import plots, tables
+from hashfed_sim.report import comparisons, plots, tables
 from hashfed_sim.report.embedding import embed
 from hashfed_sim.report.lettering import fonts_for
 from hashfed_sim.report.results import Results, versions
+from hashfed_sim.report.summary import SummaryTable, divisor_note
 from hashfed_sim.simulation.sweep import describe
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ def write_report(results: Results, folder: Path) -> None:
     """The plots show the first run, and a sweep's comparison."""
     run, figures, pictures = results.runs[0], results.figures(), {}
     outcome = run.outcome
-    for part in ("plots", "figures"):
+    for part in ("plots", "figures", "tables"):
         (folder / part).mkdir()
 
     settings = yaml.safe_dump(outcome.config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
@@ -72,7 +73,14 @@ def write_report(results: Results, folder: Path) -> None:
 
     for name, measure in (("sweep", "MAP"), ("sweep-pairs", tables.RECALLS[0])):
         if summaries := [s for s in results.summaries() if s.set and measure in s.figures]:
-            plot(name, partial(plots.sweep, measure=measure), summaries)
+            plot(name, partial(comparisons.sweep, measure=measure), summaries)
+    compared = [
+        one for lines in comparisons.panels_of(results)[1].values() for runs in lines.values() for one in runs
+    ]
+    if any(one.progress for one in compared):
+        plot("progress", comparisons.progress, results)
+    if any(len(one.owner_maps) > 1 for one in compared):
+        plot("spread", comparisons.spread, results)
     if outcome.mean_recalls:
         plot("pairs", plots.pair_recalls, outcome)
     if outcome.headline:
@@ -98,9 +106,13 @@ def write_report(results: Results, folder: Path) -> None:
         tables=tables.all_tables(outcome, results.k),
         pictures=pictures,
         settings=settings,
+        divisor_note=divisor_note(results),
         versions=versions(),
         written=moment(time.time()),
     )
     texts = {f"figures/{name}.csv": table.csv() for name, table in figures.items()}
+    for name, measure in {"map": "MAP", "map-at-k": f"MAP@{results.k}", "pairs": tables.RECALLS[0]}.items():
+        if summary := SummaryTable.of(results, measure):
+            texts |= {f"tables/{name}.tex": summary.latex(), f"tables/{name}.md": summary.markdown()}
     for name, text in (texts | {"report.html": page, "results.json": results.json()}).items():
         (folder / name).write_bytes(text.encode())

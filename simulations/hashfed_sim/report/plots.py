@@ -14,14 +14,12 @@ from numpy.typing import NDArray
 
 from hashfed_sim.report.embedding import Embedding
 from hashfed_sim.report.lettering import most_lines, wrapped
-from hashfed_sim.report.results import MEAN, Summary
-from hashfed_sim.report.tables import RECALLS, WEAKEST, class_distances, class_scores
+from hashfed_sim.report.tables import MOST_OWNERS, RECALLS, WEAKEST, class_distances, class_scores
 from hashfed_sim.simulation.outcome import SimulationResult
 
-_WIDTH = 9.0
+WIDTH = 9.0
 _MOST_NAMED = 24
 _MOST_IN_MATRIX = 300
-_MOST_SWEPT_DIRECTIONS = 6
 _MOST_COLUMNS = 6
 _MOST_WITH_FIGURES = 12
 _LINE = 0.17
@@ -29,12 +27,12 @@ _COLOURS = [colormaps["tab10"](number) for number in range(10)]
 _BLUE = _COLOURS[0]
 
 
-def _height(names: Collection[str], each: float) -> float:
+def rows_height(names: Collection[str], each: float) -> float:
     """The inches for a row of `each` inches a name, or more where names take several lines."""
     return len(names) * (each + _LINE * (most_lines(names) - 1))
 
 
-def _styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+def styles_of(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     looks = cycle(product(["-", "--", "-.", ":"], _COLOURS))
     return {name: {"linestyle": line, "color": c} for name, (line, c) in zip(names, looks, strict=False)}
 
@@ -53,7 +51,7 @@ def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str, where
     return float(height)
 
 
-def _add_legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str) -> None:
+def add_legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str) -> None:
     figure.set_figheight(figure.get_figheight() + _legend(figure, styles, title))
 
 
@@ -78,7 +76,7 @@ def map_matrix(figure: Figure, outcome: SimulationResult) -> None:
     rows = list(dict.fromkeys(d.query_modality for d in outcome.directions))
     columns = list(dict.fromkeys(d.item_modality for d in outcome.directions))
     figure.set_size_inches(
-        max(_WIDTH, 1.1 * len(columns)), 1.5 + _height(rows, 0.45) + 0.07 * min(32, max(map(len, columns)))
+        max(WIDTH, 1.1 * len(columns)), 1.5 + rows_height(rows, 0.45) + 0.07 * min(32, max(map(len, columns)))
     )
     for axes, title in zip(figure.subplots(1, 2, sharey=True), ("MAP", "Chance"), strict=True):
         found = [getattr(d.evaluation, title.lower(), np.nan) for d in outcome.directions]
@@ -93,7 +91,7 @@ def map_matrix(figure: Figure, outcome: SimulationResult) -> None:
 
 def pair_recalls(figure: Figure, outcome: SimulationResult) -> None:
     found = {d.name: d.recall for d in outcome.directions if d.recall}
-    figure.set_size_inches(_WIDTH, 1 + _height(found, 0.3))
+    figure.set_size_inches(WIDTH, 1 + rows_height(found, 0.3))
     for cut, axes in enumerate(figure.subplots(1, len(RECALLS), sharey=True)):
         bars = axes.barh(range(len(found)), [recall.found[cut] for recall in found.values()], color=_BLUE)
         axes.bar_label(bars, fmt="%.3f", padding=3)
@@ -112,10 +110,10 @@ def pair_recalls(figure: Figure, outcome: SimulationResult) -> None:
 def precision_recall(figure: Figure, outcome: SimulationResult) -> None:
     scored = [(d, d.evaluation) for d in outcome.directions if d.evaluation]
     asking = list(dict.fromkeys(d.query_modality for d, _ in scored))
-    styles = _styles(list(dict.fromkeys(d.item_modality for d, _ in scored)))
+    styles = styles_of(list(dict.fromkeys(d.item_modality for d, _ in scored)))
     columns = min(len(asking), 2 if len(asking) == 4 else 3)
     rows = -(-len(asking) // columns)
-    figure.set_size_inches(_WIDTH, 0.6 + rows * (2.4 if columns == 3 else 3))
+    figure.set_size_inches(WIDTH, 0.6 + rows * (2.4 if columns == 3 else 3))
     panels = {name: figure.add_subplot(rows, columns, number) for number, name in enumerate(asking, 1)}
     for name, axes in panels.items():
         axes.set(title=wrapped(f"{name} queries"), xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall")
@@ -127,29 +125,31 @@ def precision_recall(figure: Figure, outcome: SimulationResult) -> None:
         # Items that are coded from the same labels give the same curve, so one must show through the other.
         own: dict[str, Any] = {"linestyle": "--", "zorder": 3} if name == d.query_modality else {}
         panels[d.query_modality].plot(e.recall, e.precision, **styles[name] | own)
-    _add_legend(figure, styles, "Items")
+    add_legend(figure, styles, "Items")
 
 
 def convergence(figure: Figure, outcome: SimulationResult) -> None:
-    figure.set_size_inches(_WIDTH, 3.4)
+    figure.set_size_inches(WIDTH, 3.4)
     # The members of a cohort have one loss between them.
     curves = {
         f"cohort {o.report.cohort['name']}" if o.report.cohort else o.name: o.report.losses
         for o in outcome.owners
         if o.report.losses
     }
-    axes, styles = figure.subplots(), _styles(list(curves))
+    title = "Owner" if len(curves) <= MOST_OWNERS else f"The first {MOST_OWNERS} owners"
+    curves = dict(islice(curves.items(), MOST_OWNERS))
+    axes, styles = figure.subplots(), styles_of(list(curves))
     for name, losses in curves.items():
         marker = "." if len(losses) < 12 else ""
         axes.plot(range(1, len(losses) + 1), losses, marker=marker, **styles[name])
     axes.set(xlabel="Epoch", ylabel="Training loss")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
-    _add_legend(figure, styles, "Owner")
+    add_legend(figure, styles, title)
 
 
 def code_map(figure: Figure, embedding: Embedding) -> None:
-    figure.set_size_inches(_WIDTH, 4.4)
+    figure.set_size_inches(WIDTH, 4.4)
     panels = {"By class": (embedding.classes, "left"), "By modality": (embedding.modalities, "right")}
     heights = []
     for axes, (title, (groups, side)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
@@ -171,7 +171,7 @@ def code_distances(figure: Figure, outcome: SimulationResult) -> None:
     space = outcome.space
     names = space.classes[:_MOST_IN_MATRIX]
     named = [f"{name} (00)" for name in names] if len(names) <= _MOST_NAMED else []
-    figure.set_size_inches(_WIDTH, max(4.2, 0.8 + _height(named, 0.2)))
+    figure.set_size_inches(WIDTH, max(4.2, 0.8 + rows_height(named, 0.2)))
     left, right = figure.subplots(1, 2, width_ratios=(5, 3))
     matrix = np.array([row[: len(names)] for row in islice(class_distances(space), len(names))])
     figure.colorbar(_grid(left, matrix, names, names, space.bits), ax=left)
@@ -193,7 +193,7 @@ def code_distances(figure: Figure, outcome: SimulationResult) -> None:
 
 def weakest_classes(figure: Figure, outcome: SimulationResult) -> None:
     scores = dict(islice(class_scores(outcome).items(), WEAKEST))
-    figure.set_size_inches(_WIDTH, 1.1 + _height(scores, 0.26))
+    figure.set_size_inches(WIDTH, 1.1 + rows_height(scores, 0.26))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(scores)), list(scores.values()), color=_BLUE), fmt="%.3f", padding=3)
     axes.set_yticks(range(len(scores)), map(wrapped, scores))
@@ -207,37 +207,22 @@ def weakest_classes(figure: Figure, outcome: SimulationResult) -> None:
 
 def costs(figure: Figure, outcome: SimulationResult) -> None:
     owners = outcome.owners
-    figure.set_size_inches(_WIDTH, 1.1 + _height([owner.name for owner in owners], 0.26))
     measures = {
         "Seconds of training": [owner.report.seconds for owner in owners],
         "Kilobytes sent": [sum(owner.sent.values()) / 1000 for owner in owners],
     }
-    for axes, (title, values) in zip(figure.subplots(1, 2, sharey=True), measures.items(), strict=True):
+    panels = zip(figure.subplots(1, 2, sharey=True), measures.items(), strict=True)
+    if len(owners) > MOST_OWNERS:
+        figure.set_size_inches(WIDTH, 3)
+        for axes, (title, values) in panels:
+            axes.hist(values, 30, (0, 1.05 * max(values) or 1), color=_BLUE)
+            axes.set_xlabel(title)
+        figure.axes[0].set_ylabel("Owners")
+        return
+    figure.set_size_inches(WIDTH, 1.1 + rows_height([owner.name for owner in owners], 0.26))
+    for axes, (title, values) in panels:
         axes.bar_label(axes.barh(range(len(owners)), values, color=_BLUE), fmt="{:,.1f}", padding=3)
         axes.set_xlabel(title)
         axes.margins(x=0.18)
     figure.axes[0].set_yticks(range(len(owners)), [wrapped(owner.name) for owner in owners])
     figure.axes[0].invert_yaxis()
-
-
-def sweep(figure: Figure, summaries: Sequence[Summary], measure: str) -> None:
-    """The first swept key runs along the axis. Lines are the other keys' settings, or else directions."""
-    figure.set_size_inches(_WIDTH, 3.8)
-    axes, (key, *others) = figure.subplots(), summaries[0].set
-    is_crowded = bool(others) or len({s.direction for s in summaries}) > _MOST_SWEPT_DIRECTIONS + 1
-    lines: dict[str, list[Summary]] = {}
-    for summary in summaries:
-        if summary.direction == MEAN or not is_crowded:
-            name = ", ".join(summary.set[other] for other in others) or summary.direction
-            lines.setdefault(name, []).append(summary)
-    values = list(dict.fromkeys(summary.set[key] for summary in summaries))
-    styles = _styles(list(lines)) | {MEAN: {"color": "black"}}
-    for name, points in lines.items():
-        places = [values.index(point.set[key]) for point in points]
-        means = [point.figures[measure].mean for point in points]
-        spreads = [point.deviation(measure) or 0 for point in points]
-        axes.errorbar(places, means, spreads, marker="o", capsize=3, **styles[name])
-    axes.set_xticks(range(len(values)), [wrapped(value, 100 // len(values)) for value in values])
-    axes.set(xlabel=key, ylabel=f"Mean {measure}" if is_crowded else measure)
-    axes.grid(alpha=0.25)
-    _add_legend(figure, {name: styles[name] for name in lines}, ", ".join(others) or "Direction")

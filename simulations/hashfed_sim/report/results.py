@@ -8,6 +8,7 @@ from importlib.metadata import version
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from hashfed.metrics import Divisor, Evaluation
 from hashfed.tables import Cell, Table, render
 from hashfed_sim.report import tables
 from hashfed_sim.simulation.outcome import CUTS, Direction, OwnerResult, SimulationResult
@@ -41,9 +42,10 @@ class Summary:
 
     set: dict[str, str]
     direction: str
+    bits: int
     seeds: int
     figures: dict[str, Spread]
-    """MAP and Chance where there are labels, and each R@k where there are pairs."""
+    """MAP, MAP@k and Chance where there are labels, and each R@k where there are pairs."""
 
     def mean(self, name: str) -> float | None:
         return self.figures[name].mean if name in self.figures else None
@@ -52,9 +54,10 @@ class Summary:
         return self.figures[name].deviation if name in self.figures else None
 
 
-def _figures(score: float | None, chance: float | None, recalls: list[float]) -> dict[str, float]:
-    named = zip(("MAP", "Chance", *tables.RECALLS), (score, chance, *recalls), strict=False)
-    return {name: value for name, value in named if value is not None}
+def _figures(evaluations: list[Evaluation], recalls: list[float], k: int) -> dict[str, float]:
+    names = {"MAP": "map", f"MAP@{k}": "map_at_k", "Chance": "chance"} if evaluations else {}
+    means = {name: fmean(getattr(one, key) for one in evaluations) for name, key in names.items()}
+    return means | dict(zip(tables.RECALLS, recalls, strict=False))
 
 
 def versions() -> dict[str, str]:
@@ -66,31 +69,33 @@ class Results:
     runs: list[Run]
     runtime: str
     k: int
+    divisor: Divisor = "min"
 
     @property
     def is_sweep(self) -> bool:
         return len(self.runs) > 1
 
     def summaries(self) -> list[Summary]:
-        groups: dict[tuple[tuple[tuple[str, str], ...], str], list[dict[str, float]]] = {}
+        groups: dict[tuple[tuple[tuple[str, str], ...], str, int], list[dict[str, float]]] = {}
         for changes, _, outcome in self.runs:
             setting = tuple((key, value) for key, value in changes.items() if key != "seed")
             found = {}
             for d in outcome.directions:
-                score, chance = (d.evaluation.map, d.evaluation.chance) if d.evaluation else (None, None)
-                found[d.name] = _figures(score, chance, d.recall.found if d.recall else [])
-            found[MEAN] = _figures(outcome.mean_map, outcome.mean_chance, outcome.mean_recalls)
+                evaluations = [d.evaluation] if d.evaluation else []
+                found[d.name] = _figures(evaluations, d.recall.found if d.recall else [], self.k)
+            found[MEAN] = _figures([one for _, one in outcome.headline], outcome.mean_recalls, self.k)
             for direction, figures in found.items():
                 if figures:
-                    groups.setdefault((setting, direction), []).append(figures)
+                    groups.setdefault((setting, direction, outcome.space.bits), []).append(figures)
         return [
             Summary(
                 dict(setting),
                 direction,
+                bits,
                 len(seeds),
                 {name: Spread.of([one[name] for one in seeds if name in one]) for name in seeds[0]},
             )
-            for (setting, direction), seeds in groups.items()
+            for (setting, direction, bits), seeds in groups.items()
         ]
 
     def sweep(self) -> Table:
@@ -138,6 +143,8 @@ class Results:
             return self.sweep().text()
         outcome = self.runs[0].outcome
         about = [table(outcome) for table in (tables.owners, tables.cohorts, tables.views, tables.alpha)]
+        if len(outcome.owners) > tables.MOST_OWNERS:
+            about = [tables.spread(outcome)]
         scores = [tables.quality(outcome, self.k), *[tables.pairs(outcome)] * bool(outcome.mean_recalls)]
         return render([*(table for table in about if table.rows), *scores], False)
 
@@ -146,7 +153,8 @@ class Results:
             "version": _JSON_VERSION,
             "runtime": self.runtime,
             "versions": versions(),
-            "summary": list(map(_summary_document, self.summaries())),
+            "divisor": self.divisor,
+            "summary": [_summary_document(summary, self.k) for summary in self.summaries()],
             "runs": list(map(_run_document, self.runs)),
         }
         return json.dumps(document, indent=2)
@@ -163,7 +171,7 @@ def _recall_keys(pattern: str, values: Iterable[float | None]) -> dict[str, floa
     return {pattern.format(cut): value for cut, value in zip(CUTS, values, strict=False)}
 
 
-def _summary_document(summary: Summary) -> dict[str, Any]:
+def _summary_document(summary: Summary, k: int) -> dict[str, Any]:
     recalls = [name for name in tables.RECALLS if name in summary.figures]
     return {
         "set": summary.set,
@@ -172,6 +180,8 @@ def _summary_document(summary: Summary) -> dict[str, Any]:
         "map": summary.mean("MAP"),
         "deviation": summary.deviation("MAP"),
         "chance": summary.mean("Chance"),
+        "map_at_k": summary.mean(f"MAP@{k}"),
+        "map_at_k_deviation": summary.deviation(f"MAP@{k}"),
         **_recall_keys("recall_at_{}", map(summary.mean, recalls)),
         **_recall_keys("recall_at_{}_deviation", map(summary.deviation, recalls)),
     }
@@ -188,6 +198,9 @@ def _run_document(run: Run) -> dict[str, Any]:
         **_recall_keys("mean_recall_at_{}", run.outcome.mean_recalls),
         "directions": [_direction_document(d, run.outcome.has_details) for d in run.outcome.directions],
         "owners": list(map(_owner_document, run.outcome.owners)),
+        "in_memory": run.outcome.in_memory,
+        "owner_maps": run.outcome.owner_maps,
+        "progress": [point._asdict() for point in run.outcome.progress],
         "fingerprint": run.outcome.space.fingerprint,
         "threads": run.threads,
         "settings": settings_of(run.outcome),

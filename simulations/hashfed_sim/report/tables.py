@@ -12,6 +12,8 @@ from hashfed_sim.simulation.outcome import CUTS, SimulationResult
 
 RECALLS = [f"R@{cut}" for cut in CUTS]
 WEAKEST = 12
+MOST_OWNERS = 40
+"""The most that a plot, a note or the terminal names one by one."""
 _CHUNK_CLASSES = 256
 
 
@@ -84,10 +86,14 @@ def pairs(outcome: SimulationResult) -> Table:
 
 def owners(outcome: SimulationResult) -> Table:
     columns = ["Owner", "Modalities", "Model", "Codes", "Training rows", "Items", "Validation", "Seconds"]
+    warned = [o for o in outcome.owners if o.report.warnings]
+    notes = [f"{o.name}: {warning}" for o in warned[:MOST_OWNERS] for warning in o.report.warnings]
+    if more := len(warned[MOST_OWNERS:]):
+        notes.append(f"results.json has the warnings of {more:,} more owners.")
     table = Table(
         "Owners",
         [*columns, "Bytes sent", *["Detail model"] * outcome.has_details],
-        note="\n".join(f"{o.name}: {warning}" for o in outcome.owners for warning in o.report.warnings),
+        note="\n".join(notes),
     )
     for o in outcome.owners:
         described = (o.name, ", ".join(o.views), o.report.model, o.codes, o.report.rows, o.items)
@@ -107,7 +113,9 @@ def sent(outcome: SimulationResult) -> Table:
         "Bytes that each owner sent",
         ["Owner", *map(str.capitalize, kinds)],
         [[owner.name, *(owner.sent.get(kind, 0) for kind in kinds)] for owner in outcome.owners],
-        "From each owner's ledger. Features, files and model weights never leave."
+        "The bytes of the arrays that the method sends, and of the items' codes."
+        if outcome.in_memory
+        else "From each owner's ledger. Features, files and model weights never leave."
         + " Detail codes and content queries reveal roughly what an item shows or says."
         * outcome.has_details,
     )
@@ -142,7 +150,7 @@ def cohorts(outcome: SimulationResult) -> Table:
         note="Both scores are on the owner's own validation rows, and so on its own classes.",
     )
     for owner in outcome.owners:
-        if facts := owner.report.cohort:
+        if (facts := owner.report.cohort) and not outcome.in_memory:
             counts = facts["classes"], facts["own_classes"]
             table.add(owner.name, facts["name"], *counts, owner.report.score, facts["own_score"])
     return table
@@ -166,6 +174,27 @@ def by_class(outcome: SimulationResult) -> Table:
     for d in outcome.directions:
         table.rows += [(d.query_modality, d.item_modality, name, *row) for name, row in d.by_class.items()]
     return table
+
+
+def by_owner(outcome: SimulationResult) -> Table:
+    table = Table("Quality by the asking owner", ["Queries", "Items", "Owner", "Query rows", "MAP"])
+    for d in outcome.directions:
+        table.rows += [(d.query_modality, d.item_modality, name, *row) for name, row in d.by_owner.items()]
+    return table
+
+
+def spread(outcome: SimulationResult) -> Table:
+    table = Table(
+        "The MAP of each owner's queries",
+        ["Owners", "Least", "Lower quartile", "Median", "Upper quartile", "Most", "Deviation"],
+    )
+    if scores := list(outcome.owner_maps.values()):
+        table.add(len(scores), *np.quantile(scores, (0, 0.25, 0.5, 0.75, 1)).tolist(), float(np.std(scores)))
+    return table
+
+
+def progress(outcome: SimulationResult) -> Table:
+    return Table("Quality by round", ["Round", "Bytes sent", "MAP"], list(outcome.progress))
 
 
 def curves(outcome: SimulationResult) -> Table:
@@ -202,6 +231,9 @@ def all_tables(outcome: SimulationResult, k: int) -> dict[str, Table]:
         "cohorts": cohorts(outcome),
         "classes": by_class(outcome),
         "weakest-classes": weakest_classes(outcome),
+        "by-owner": by_owner(outcome),
+        "spread": spread(outcome),
+        "progress": progress(outcome),
         "precision-recall": curves(outcome),
         "convergence": losses(outcome),
         "class-codes": nearest_classes(outcome),

@@ -1,1 +1,1 @@
-"""The two ways to run a simulated federation: in this process, or in one process for each party."""
+"""The ways to run a simulated federation: in this process, on Ray, or in one process for each party."""

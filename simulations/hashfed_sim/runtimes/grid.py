@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.common.constant import SUPERLINK_NODE_ID
@@ -13,41 +13,52 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from hashfed.errors import HashfedError
 from hashfed.trust import certificates
-from hashfed_client.flower.app import app
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import read_identity
+from hashfed_sim.runtimes.engine import Engine
 
 _RUN = 1
 
 
+class NodeContext(Context):
+    """`app` is the ClientApp, as `module:name`. `held` is what the node has besides its settings."""
+
+    def __init__(self, app: str, held: object = None, settings: UserConfig | None = None) -> None:
+        super().__init__(_RUN, 0, {"app": app} | (settings or {}), RecordDict(), {})
+        self.held = held
+
+
 class _Node:
-    def __init__(self, node_id: int, folder: OwnerFolder) -> None:
-        self.info = NodeInfo(node_id=node_id, public_key=certificates.public_pem(read_identity(folder).key))
-        self.name, self.has_failed = folder.path.name, False
-        settings: UserConfig = {"folder": str(folder.path), "supervised": True}
-        self._context = Context(_RUN, node_id, settings, RecordDict(), {})
-        self._one_at_a_time = threading.Lock()
-
-    def handle(self, message: Message) -> Message:
-        with self._one_at_a_time:
-            reply = app(message, self._context)
-        self.has_failed |= reply.has_error()
-        return reply
+    def __init__(self, node_id: int, name: str, context: NodeContext) -> None:
+        context.node_id = node_id
+        self.info, self.name, self.context = NodeInfo(node_id=node_id), name, context
+        self.has_failed, self.one_at_a_time = False, threading.Lock()
 
 
-class DirectGrid(Grid):
-    def __init__(self, owners: Sequence[OwnerFolder]) -> None:
+class NodeGrid(Grid):
+    """Nodes by name. Their ids and the order of replies are fixed, so that a run can be repeated."""
+
+    def __init__(self, nodes: Mapping[str, NodeContext], engine: Engine) -> None:
         # Flower stamps these on every message that is not a reply.
         TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = _RUN, _RUN, SUPERLINK_NODE_ID
-        self._run = Run.create_empty(_RUN)
-        self._nodes = {n: _Node(n, folder) for n, folder in enumerate(owners, SUPERLINK_NODE_ID + 1)}
+        self._run, self._engine = Run.create_empty(_RUN), engine
+        self._nodes = {n: _Node(n, *node) for n, node in enumerate(nodes.items(), SUPERLINK_NODE_ID + 1)}
         self._replies: dict[str, Message] = {}
+        self._fault: Exception | None = None
 
-    def check(self) -> None:
-        """The ServerApp would ask again for ever, but here nobody is going to mend the owner."""
-        for node in self._nodes.values():
-            if node.has_failed:
-                raise HashfedError(f"{node.name} could not handle a Flower message. The cause is above.")
+    def name_of(self, node_id: int) -> str:
+        return self._nodes[node_id].name
+
+    def handle(self, message: Message) -> Message:
+        node = self._nodes[message.metadata.dst_node_id]
+        try:
+            with node.one_at_a_time:
+                reply = self._engine.handle(message, node.context)
+        except Exception as error:
+            self._fault = error
+            raise
+        node.has_failed |= reply.has_error()
+        return reply
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -73,7 +84,7 @@ class DirectGrid(Grid):
         return [node.info for node in self._nodes.values()]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        replies = {secrets.token_hex(): self._nodes[m.metadata.dst_node_id].handle(m) for m in messages}
+        replies = {secrets.token_hex(): reply for reply in self._engine.map(self.handle, messages)}
         self._replies.update(replies)
         return list(replies)
 
@@ -82,3 +93,27 @@ class DirectGrid(Grid):
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         return self.pull_messages(self.push_messages(messages))
+
+
+class DirectGrid(NodeGrid):
+    """Owners with folders, who run the ClientApp of a live federation."""
+
+    def __init__(self, owners: Sequence[OwnerFolder], engine: Engine | None = None) -> None:
+        app = "hashfed_client.flower.app:app"
+        nodes = {
+            str(f.path): NodeContext(app, None, {"folder": str(f.path), "supervised": True}) for f in owners
+        }
+        super().__init__(nodes, engine or Engine())
+        for node, folder in zip(self._nodes.values(), owners, strict=True):
+            node.name, node.info.public_key = (
+                folder.path.name,
+                certificates.public_pem(read_identity(folder).key),
+            )
+
+    def check(self) -> None:
+        """The ServerApp would ask again for ever, but here nobody is going to mend the owner."""
+        if self._fault:
+            raise self._fault
+        for node in self._nodes.values():
+            if node.has_failed:
+                raise HashfedError(f"{node.name} could not handle a Flower message. The cause is above.")

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-from hashfed.data.assembly.parts import located
+from flwr.app import Message, RecordDict
+
 from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
@@ -28,9 +29,11 @@ from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.settings import Settings
 from hashfed_sim.local import COORDINATOR, write_owner
 from hashfed_sim.runtimes.cohorts import train_cohorts
+from hashfed_sim.runtimes.engine import Engine
 from hashfed_sim.runtimes.grid import DirectGrid
 from hashfed_sim.runtimes.owners import Links, announce, link_cache
 from hashfed_sim.runtimes.stub import DirectStub, event_loop
+from hashfed_sim.runtimes.work import call_each
 from hashfed_sim.simulation.plan import Plan
 
 _POLL_SECONDS = 0.02
@@ -61,15 +64,21 @@ def admit(coordinator: CoordinatorFolder, folder: OwnerFolder, name: str, space:
     ).save(folder.state)
 
 
-def _train(name: str, folder: OwnerFolder) -> None:
-    # It would repeat the notes on the data that planning has shown.
-    level = log.level
-    log.setLevel(logging.WARNING)
-    try:
-        with located(f"{name} could not train", ". "):
-            train(folder)
-    finally:
-        log.setLevel(level)
+@dataclass(frozen=True)
+class FolderTraining:
+    """The work that `owner run` gives to its training job."""
+
+    folder: OwnerFolder
+
+    def __call__(self, _: Message) -> RecordDict:
+        # It would repeat the notes on the data that planning has shown.
+        level = log.level
+        log.setLevel(logging.WARNING)
+        try:
+            train(self.folder)
+        finally:
+            log.setLevel(level)
+        return RecordDict()
 
 
 def _advance_cohorts(folders: list[OwnerFolder]) -> None:
@@ -81,7 +90,8 @@ def _advance_cohorts(folders: list[OwnerFolder]) -> None:
 
 
 @contextmanager
-def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
+def run_in_process(plan: Plan, root: Path, engine: Engine) -> Iterator[Links]:
+    """The ClientApps and the owners' training run on `engine`, and all else here."""
     coordinator = CoordinatorFolder.create(root / COORDINATOR, Settings(name=plan.config.name), plan.space)
     folders = {member.name: write_owner(root / member.name, member.settings()) for member in plan.members}
     for name, folder in folders.items():
@@ -97,7 +107,7 @@ def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
             link = BrokerLink(folder, stub)
             links[name] = folder, link
             attachments.append(Attachment(folder, link, stop))
-        grid = DirectGrid(list(folders.values()))
+        grid = DirectGrid(list(folders.values()), engine)
         stack.callback(stop.set)
         workers = [pool.submit(coordinate, grid, coordinator, stop)]
         workers += [pool.submit(work) for one in attachments for work in (one.listen, one.keep_current)]
@@ -110,10 +120,9 @@ def run_in_process(plan: Plan, root: Path) -> Iterator[Links]:
                     worker.result()
                 time.sleep(_POLL_SECONDS)
 
-        for name, folder in folders.items():
-            wait(partial(received_space, folder))
-            _train(name, folder)
-            announce(name, folder)
+        wait(lambda: all(map(received_space, folders.values())))
+        for name, _ in call_each({name: FolderTraining(folder) for name, folder in folders.items()}, engine):
+            announce(name, folders[name])
 
         train_cohorts(plan, coordinator, links, wait)
         wait(lambda: all(attachment.is_current() for attachment in attachments))

@@ -1,4 +1,4 @@
-"""What both runtimes do for an owner."""
+"""What every runtime does for an owner."""
 
 from hashfed.learning.report import NAMES, TrainingReport
 from hashfed.runtime.logs import log

@@ -1,4 +1,4 @@
-"""How many threads train. Sums round differently on another count, so both runtimes use the same."""
+"""How many threads train. Sums round differently on another count, so all runtimes use the same."""
 
 import os
 from collections.abc import Iterator

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +52,9 @@ class Truth:
         return Truth([self.keys[n] for n in numbers], self.labels[numbers], [self.pairs[n] for n in numbers])
 
 
-class OwnerItems(NamedTuple):
-    owner: str
+class ItemPart(NamedTuple):
+    """Items that are scored alike."""
+
     batch: ItemBatch
     quantizers: Mapping[str, Quantizer]
     truth: Truth
@@ -61,19 +63,22 @@ class OwnerItems(NamedTuple):
 class RankedItems:
     """One modality's items, from all owners. `truth` and `codes` are in the order that settles ties."""
 
-    def __init__(self, parts: list[OwnerItems], from_labels: int) -> None:
+    def __init__(self, parts: list[ItemPart], from_labels: int) -> None:
         self.parts, self.from_labels = parts, from_labels
-        ties = [tie_hashes(part.owner, part.batch.modality, part.batch.ids) for part in parts]
+        truth, modality = Truth.joined([part.truth for part in parts]), parts[0].batch.modality
+        by_owner = groupby(truth.keys, lambda key: key[0])
+        ties = [tie_hashes(owner, modality, (item for _, item in keys)) for owner, keys in by_owner]
         self.order = np.argsort(np.concatenate(ties), kind="stable")
-        self.truth = Truth.joined([part.truth for part in parts]).take(self.order)
+        self.truth = truth.take(self.order)
         self.codes = np.vstack([part.batch.codes for part in parts])[self.order]
 
     def __len__(self) -> int:
         return len(self.order)
 
 
-class OwnerQueries(NamedTuple):
-    owner: str
+class QueryPart(NamedTuple):
+    """Queries that are asked alike. Those that go to a broker are all one owner's."""
+
     query: Query
     codes: Codes | None
     """Their class codes, if their classes can be told."""
@@ -83,14 +88,14 @@ class OwnerQueries(NamedTuple):
 class QueryRows:
     """One modality's queries, from all owners, numbered in the order of `parts`."""
 
-    def __init__(self, parts: list[OwnerQueries]) -> None:
+    def __init__(self, parts: list[QueryPart]) -> None:
         self.parts = parts
         self.truth = Truth.joined([part.truth for part in parts])
 
     def __len__(self) -> int:
         return len(self.truth.keys)
 
-    def divided(self, numbers: Indices) -> Iterator[tuple[OwnerQueries, list[int]]]:
+    def divided(self, numbers: Indices) -> Iterator[tuple[QueryPart, list[int]]]:
         """The parts that these rising numbers fall in, each with their numbers within it."""
         start = 0
         for part in self.parts:
@@ -112,9 +117,7 @@ def gather_items(plan: Plan, links: Links) -> dict[str, RankedItems]:
         for batch in ItemBatch.grouped(items):
             keys = [(member.name, str(item_id)) for item_id in batch.ids]
             truth = Truth.of(keys, rows, [places[item_id] for _, item_id in keys], len(plan.space.classes))
-            found[batch.modality].append(
-                OwnerItems(member.name, batch, details.quantizers if details else {}, truth)
-            )
+            found[batch.modality].append(ItemPart(batch, details.quantizers if details else {}, truth))
     return {modality: RankedItems(parts, from_labels[modality]) for modality, parts in found.items()}
 
 
@@ -133,7 +136,5 @@ def gather_queries(plan: Plan, links: Links) -> dict[str, QueryRows]:
                 codes = QueryEncoder(folder, models, "class", as_code=True).by_input(given).weights.rows
             keys = [(member.name, str(row)) for row in rows.numbers[numbers]]
             truth = Truth.of(keys, rows, numbers.tolist(), len(plan.space.classes))
-            found[modality].append(
-                OwnerQueries(member.name, Query(made.weights, content=made.content), codes, truth)
-            )
+            found[modality].append(QueryPart(Query(made.weights, content=made.content), codes, truth))
     return {modality: QueryRows(parts) for modality, parts in found.items()}

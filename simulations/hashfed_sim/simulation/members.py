@@ -1,12 +1,13 @@
 """One simulated owner's rows, and the queries that it makes of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hashfed.config.federation import SimulatedOwner
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.rows import LoadedBlock, has_view
 from hashfed.space.labels import Labels
@@ -34,7 +35,7 @@ class Member:
     name: str
     origin: str
     """Names its entry in errors."""
-    config: OwnerConfig
+    config: SimulatedOwner
     train: LoadedBlock | None
     items: LoadedBlock | None
     """With their labels, which the owner itself reads only under `index_by: labels`."""
@@ -75,3 +76,11 @@ class Member:
                     left = left[~known]
             if has_features and len(left):
                 yield QueryGroup(modality, parts, left, False, True)
+
+
+def cohorts_of(members: Iterable[Member]) -> dict[str, list[Member]]:
+    found: dict[str, list[Member]] = {}
+    for member in members:
+        if member.config.cohort:
+            found.setdefault(member.config.cohort.name, []).append(member)
+    return found

@@ -1,6 +1,7 @@
 """What one run of a federation measured."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from hashfed.config.federation import FederationConfig
 from hashfed.learning.report import TrainingReport
-from hashfed.metrics import Evaluation, evaluate_scores, pair_recalls
+from hashfed.metrics import Divisor, Evaluation, evaluate_scores, pair_recalls
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import Labels
 from hashfed.space.scoring import Codes
@@ -16,7 +17,7 @@ from hashfed_client.folder import OwnerFolder
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.ledger import Ledger
 from hashfed_sim.runtimes.owners import Links, report_of
-from hashfed_sim.simulation.gathering import gather_items, gather_queries
+from hashfed_sim.simulation.gathering import QueryRows, RankedItems, gather_items, gather_queries
 from hashfed_sim.simulation.members import Member
 from hashfed_sim.simulation.plan import Plan
 from hashfed_sim.simulation.rankings import Ranking
@@ -50,6 +51,8 @@ class Direction:
     """Of the labelled queries; None where no query or no item has a label."""
     by_class: dict[str, tuple[int, float]]
     """The count of each class's queries, and their MAP."""
+    by_owner: dict[str, tuple[int, float]]
+    """The same for each owner's queries."""
     recall: PairRecall | None
     match: str
     """What the queries matched by; several words where their owners differ."""
@@ -59,6 +62,10 @@ class Direction:
     @property
     def name(self) -> str:
         return f"{self.query_modality} → {self.item_modality}"
+
+    @property
+    def is_across(self) -> bool:
+        return self.query_modality != self.item_modality
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +83,25 @@ class OwnerResult:
     """Its detail model."""
 
 
+class Progress(NamedTuple):
+    """How far training had come after a round."""
+
+    round: int
+    bytes: int
+    """Sent so far, by all owners together."""
+    map: float
+
+
+class Cut(NamedTuple):
+    """How MAP@k and P@k are measured."""
+
+    k: int = 100
+    divisor: Divisor = "min"
+
+
 def _across(scored: list[tuple[Direction, T]]) -> list[tuple[Direction, T]]:
     """The directions across modalities; those within one only where there are no others."""
-    return [(d, figures) for d, figures in scored if d.query_modality != d.item_modality] or scored
+    return [(d, figures) for d, figures in scored if d.is_across] or scored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +112,8 @@ class SimulationResult:
     owners: list[OwnerResult]
     codes: dict[str, tuple[Codes, Labels]]
     """For each modality, the codes of its queries or, where none has a label, of its items."""
+    in_memory: bool = False
+    progress: list[Progress] = field(default_factory=list)
 
     @property
     def headline(self) -> list[tuple[Direction, Evaluation]]:
@@ -109,22 +134,43 @@ class SimulationResult:
         return fmean(evaluation.map for _, evaluation in self.headline) if self.headline else None
 
     @property
+    def owner_maps(self) -> dict[str, float]:
+        """The MAP of each owner's queries, over the headline's directions."""
+        found: dict[str, list[float]] = {}
+        for direction, _ in self.headline:
+            for name, (_, score) in direction.by_owner.items():
+                found.setdefault(name, []).append(score)
+        return {name: fmean(scores) for name, scores in found.items()}
+
+    @property
     def mean_chance(self) -> float | None:
         return fmean(evaluation.chance for _, evaluation in self.headline) if self.headline else None
 
 
-def measure(plan: Plan, links: Links, k: int) -> tuple[SimulationResult, list[Ranking]]:
-    items, queries = gather_items(plan, links), gather_queries(plan, links)
-    rankings = [Ranking(a, b, asked, held) for a, asked in queries.items() for b, held in items.items()]
-    directions = [_direction(ranking, plan.space, links, k) for ranking in rankings]
+def rankings_of(items: Mapping[str, RankedItems], queries: Mapping[str, QueryRows]) -> list[Ranking]:
+    return [Ranking(a, b, asked, held) for a, asked in queries.items() for b, held in items.items()]
+
+
+def shown_codes(
+    items: Mapping[str, RankedItems], queries: Mapping[str, QueryRows]
+) -> dict[str, tuple[Codes, Labels]]:
     codes = {name: (held.codes, held.truth.labels) for name, held in items.items()}
     for name, asked in queries.items():
         coded = [(part.codes, part.truth.labels) for part in asked.parts if part.codes is not None]
         if any(labels.any() for _, labels in coded):
             codes[name] = np.vstack([rows for rows, _ in coded]), np.vstack([labels for _, labels in coded])
-    owners = [_owner(member, links[member.name][0]) for member in plan.members]
+    return codes
+
+
+def measure(plan: Plan, links: Links, cut: Cut) -> tuple[SimulationResult, list[Ranking]]:
+    items, queries = gather_items(plan, links), gather_queries(plan, links)
+    rankings, brokers = rankings_of(items, queries), {name: link for name, (_, link) in links.items()}
     outcome = SimulationResult(
-        config=plan.config, space=plan.space, directions=directions, owners=owners, codes=codes
+        config=plan.config,
+        space=plan.space,
+        directions=[direction_of(one, plan.space, cut, one.check(brokers, plan.space)) for one in rankings],
+        owners=[_owner(member, links[member.name][0]) for member in plan.members],
+        codes=shown_codes(items, queries),
     )
     return outcome, rankings
 
@@ -135,17 +181,23 @@ def _recall(ranking: Ranking) -> PairRecall:
     return PairRecall(len(pairs), found.tolist(), chance.tolist())
 
 
-def _direction(ranking: Ranking, space: CodeSpace, links: Links, k: int) -> Direction:
+def direction_of(ranking: Ranking, space: CodeSpace, cut: Cut, checked: int = 0) -> Direction:
     asked, items = ranking.asked.truth, ranking.items.truth
-    labelled, evaluation, by_class = asked.labels.any(axis=1), None, {}
+    labelled, evaluation, by_class, by_owner = asked.labels.any(axis=1), None, {}, {}
     if labelled.any() and items.labels.any():
         labels, numbers = asked.labels[labelled], np.flatnonzero(labelled)
-        evaluation = evaluate_scores(lambda rows: ranking.scores(numbers[rows]), labels, items.labels, k=k)
+        evaluation = evaluate_scores(
+            lambda rows: ranking.scores(numbers[rows]), labels, items.labels, k=cut.k, divisor=cut.divisor
+        )
         by_class = {
             name: (int(members.sum()), float(evaluation.average_precisions[members].mean()))
             for name, members in zip(space.classes, labels.T, strict=True)
             if members.any()
         }
+        scores: dict[str, list[float]] = {}
+        for number, score in zip(numbers.tolist(), evaluation.average_precisions.tolist(), strict=True):
+            scores.setdefault(asked.keys[number][0], []).append(score)
+        by_owner = {name: (len(own), fmean(own)) for name, own in scores.items()}
     return Direction(
         query_modality=ranking.query_modality,
         item_modality=ranking.item_modality,
@@ -154,9 +206,10 @@ def _direction(ranking: Ranking, space: CodeSpace, links: Links, k: int) -> Dire
         from_labels=ranking.items.from_labels,
         unlabelled_queries=int(np.sum(~labelled)),
         unlabelled_items=int(np.sum(~items.labels.any(axis=1))),
-        checked=ranking.check({name: link for name, (_, link) in links.items()}, space),
+        checked=checked,
         evaluation=evaluation,
         by_class=by_class,
+        by_owner=by_owner,
         recall=_recall(ranking) if ranking.pairs else None,
         match=", ".join(sorted({part.query.match for part in ranking.asked.parts})),
         without_details=ranking.without_details(),
@@ -167,17 +220,25 @@ def _owner(member: Member, folder: OwnerFolder) -> OwnerResult:
     sent: dict[str, int] = {}
     for total in Ledger(folder).totals():
         sent[total.kind] = sent.get(total.kind, 0) + total.bytes
-    tallies, config = Collection(folder).tallies(), member.config
+    tallies = Collection(folder).tallies()
+    counts = sum(tally.items for tally in tallies), sum(tally.by_label for tally in tallies)
+    return owner_result(member, report_of(folder), *counts, sent)
+
+
+def owner_result(
+    member: Member, report: TrainingReport, items: int, from_labels: int, sent: dict[str, int]
+) -> OwnerResult:
+    config = member.config
     block = config.train or config.items or config.queries
     assert block
     vectors = {name: (source,) for name, source in block.vectors.items() if name not in block.features}
     return OwnerResult(
         name=member.name,
         codes=config.codes,
-        report=report_of(folder),
+        report=report,
         views={name: list(map(str, views)) for name, views in (block.features | vectors).items()},
-        items=sum(tally.items for tally in tallies),
-        from_labels=sum(tally.by_label for tally in tallies),
+        items=items,
+        from_labels=from_labels,
         sent=sent,
         detail=config.detail.model if config.detail else None,
     )

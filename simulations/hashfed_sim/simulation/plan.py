@@ -1,16 +1,18 @@
 """From a federation's settings to owners whose data is known to read well."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hashfed.cohort.messages import disagreement
-from hashfed.config.blocks import Block
+from hashfed.config.blocks import Block, Source
 from hashfed.config.cohort import MOST_MEMBERS
-from hashfed.config.federation import FederationConfig, SimulatedOwner
+from hashfed.config.federation import FederationConfig, SimulatedOwner, Split
 from hashfed.config.loading import Section
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.assembly.parts import located
@@ -23,15 +25,20 @@ from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import ClassList, typical_label_count
 from hashfed_client.cohort.vetting import terms_of
+from hashfed_client.detail.sources import check_codable
 from hashfed_client.training.coding import check_items
 from hashfed_client.training.models import encoder_for
-from hashfed_sim.simulation.members import Member, labels_of
+from hashfed_sim.methods.checks import check_methods
+from hashfed_sim.simulation.degrading import degraded
+from hashfed_sim.simulation.dividing import Division, divide
+from hashfed_sim.simulation.members import Member, cohorts_of, labels_of
 from hashfed_sim.simulation.vectors import VectorPlanner
-from hashfed_sim.splits import split_rows
 
 S = TypeVar("S", bound=Section)
 
-_BLOCKS = ("train", "items", "queries")
+BLOCKS = ("train", "items", "queries")
+_MOST_FOLDERS = 200
+"""The most owners of one entry that each get a folder, threads and a place at the broker."""
 
 
 @dataclass(frozen=True)
@@ -41,22 +48,20 @@ class Plan:
     members: list[Member]
     cache: Path
     """Holds the features and vectors of raw media, for all owners."""
+    in_memory: bool = False
+    """Whether the owners are only rows in memory, with no folders and no broker."""
 
     @property
     def cohorts(self) -> dict[str, list[Member]]:
-        found: dict[str, list[Member]] = {}
-        for member in self.members:
-            if member.config.cohort:
-                found.setdefault(member.config.cohort.name, []).append(member)
-        return found
+        return cohorts_of(self.members)
 
 
 def _check_cohort(members: list[Member], space: CodeSpace) -> None:
     joined = [(member, member.config.cohort) for member in members if member.config.cohort]
-    least = max(cohort.min_members for _, cohort in joined)
-    if not least <= len(members) <= MOST_MEMBERS:
+    least = max(1 if cohort.strategy else cohort.min_members for _, cohort in joined)
+    if len(members) < least:
         raise HashfedError(
-            f"it has {len(members)} members, and needs {least} to {MOST_MEMBERS}. "
+            f"it has {len(members)} members, and needs {least} or more. "
             "Set the same `cohort` for that many owners, or make them with `split`."
         )
     terms = {
@@ -66,6 +71,20 @@ def _check_cohort(members: list[Member], space: CodeSpace) -> None:
     }
     if difference := disagreement(terms):
         raise HashfedError(f"{difference} Make them alike, or give them different cohorts.")
+
+
+def _in_effect(config: FederationConfig) -> FederationConfig:
+    """Without what its baseline ignores, so that runs which cannot differ are seen to be the same."""
+    if (baseline := config.baseline) is None:
+        return config
+    owners = []
+    for owner in config.owners:
+        changes: dict[str, Any] = {"cohort": None}
+        if baseline.name != "alone" and owner.items and owner.split and owner.split.by != "column":
+            changes["split"] = Split(owners=owner.split.owners)
+        owners.append(owner.model_copy(update=changes))
+    signs = {} if baseline.name in ("alone", "pooled") else {"coding": "sign", "scoring": "hamming"}
+    return config.model_copy(update={"owners": tuple(owners), **signs})
 
 
 def _seeded(section: S, seed: int) -> S:
@@ -89,16 +108,46 @@ class Planner:
         self._file = file
         self._cache = cache
         self._read: dict[tuple[str, bool, ClassList], dict[str, LoadedBlock]] = {}
+        self._divisions: dict[tuple[str, ClassList, int], Division] = {}
         self._vectors = VectorPlanner(cache)
 
-    def plan(self, config: FederationConfig) -> Plan:
+    def beyond_live(self, config: FederationConfig) -> str | None:
+        """What the settings have that live owners cannot do, if anything. Such a run is held in memory."""
+        if config.baseline:
+            return "`baseline`"
+        if any(owner.cohort and owner.cohort.strategy for owner in config.owners):
+            return "`strategy`, which sends model weights"
+        if any(owner.is_degraded for owner in config.owners):
+            return "`label_share`, `label_noise` or `missing_modalities`"
+        sizes = Counter[str]()
         with located(str(self._file)):
-            classes = read_classes(config.classes, self._file.parent)
-            entries = [
-                list(self._members(self._placed(owner, config), classes, f"owners[{number}]", config.seed))
-                for number, owner in enumerate(config.owners)
-            ]
+            for owner, classes, origin in self._entries(config):
+                whole = self._blocks(owner, classes, origin)
+                division = self._division(owner, whole, classes, origin, config.seed)
+                if len(division) > _MOST_FOLDERS:
+                    return f"a split into more than {_MOST_FOLDERS} owners"
+                for parts in division.values():
+                    lacks_labels = (owner.cohort or not owner.detail) and not (
+                        labels_of(whole["train"], 0)[parts["train"]].any()
+                    )
+                    if lacks_labels or not all(map(len, parts.values())):
+                        return "a split that leaves an owner without rows or labels"
+                if owner.cohort:
+                    sizes[owner.cohort.name] += len(division) or 1
+        is_large = max(sizes.values(), default=0) > MOST_MEMBERS
+        return f"a cohort of more than {MOST_MEMBERS} members" if is_large else None
+
+    def plan(self, config: FederationConfig, beyond_live: str | None = None) -> Plan:
+        """`beyond_live` holds the run in memory for another run's sake, so that the two compare."""
+        beyond_live, config = self.beyond_live(config) or beyond_live, _in_effect(config)
+        with located(str(self._file)):
+            if beyond_live and any(owner.detail for owner in config.owners):
+                raise HashfedError(f"`detail` cannot be simulated together with {beyond_live}. Remove one.")
+            entries = [list(self._members(*e, config.seed, bool(beyond_live))) for e in self._entries(config)]
             members = [member for entry in entries for member in entry]
+            [(name, count)] = Counter(member.name.lower() for member in members).most_common(1)
+            if count > 1:
+                raise HashfedError(f"owners: {count} of them are named {name!r}. Give each its own name.")
             _check_pairs(members)
             if config.labels_per_item is None:
                 counts = np.concatenate([member.label_counts() for member in members])
@@ -107,44 +156,91 @@ class Planner:
             for number, (member, *_) in enumerate(entries):
                 with located(f"owners[{number}]"):
                     encoder_for(member.config, Path(member.config.base), space)
-            plan = Plan(config, space, members, self._cache)
-            for name, joined in plan.cohorts.items():
+            for name, joined in cohorts_of(members).items():
                 with located(f"cohort {name}"):
                     _check_cohort(joined, space)
-            return replace(plan, members=self._vectors.planned(members, space, config.match))
+            check_methods(config.baseline, members)
+            if beyond_live:
+                for member in members:
+                    for settings, rows in ((member.config, member.items), (member.asking, member.queries)):
+                        if rows:
+                            check_codable(settings, rows, True, None)
+            else:
+                members = self._vectors.planned(members, space, config.match)
+            return Plan(config, space, members, self._cache, bool(beyond_live))
 
-    def _placed(self, owner: SimulatedOwner, config: FederationConfig) -> SimulatedOwner:
-        base, cohort = (self._file.parent / owner.base).resolve(), owner.cohort
-        placed = {"base": str(base), "cohort": cohort and _seeded(cohort, config.seed)}
-        return _seeded(owner, config.seed).model_copy(update=placed)
+    def _entries(self, config: FederationConfig) -> Iterator[tuple[SimulatedOwner, ClassList, str]]:
+        classes = read_classes(config.classes, self._file.parent)
+        for number, owner in enumerate(config.owners):
+            base, cohort = (self._file.parent / owner.base).resolve(), owner.cohort
+            placed = {"base": str(base), "cohort": cohort and _seeded(cohort, config.seed)}
+            yield _seeded(owner, config.seed).model_copy(update=placed), classes, f"owners[{number}]"
 
-    def _members(self, owner: SimulatedOwner, classes: ClassList, origin: str, seed: int) -> Iterator[Member]:
+    def _division(
+        self,
+        owner: SimulatedOwner,
+        whole: Mapping[str, LoadedBlock],
+        classes: ClassList,
+        origin: str,
+        seed: int,
+    ) -> Division:
+        """Empty without a split."""
+        known = (
+            owner.model_dump_json(include={"name", "base", "class_words", "split", *BLOCKS}),
+            classes,
+            seed,
+        )
+        if owner.split and known not in self._divisions:
+            with located(f"{origin}.split", ", "):
+                self._divisions[known] = divide(
+                    owner, whole, len(classes), seed, partial(self._column, owner)
+                )
+        return self._divisions.get(known, {})
+
+    def _column(self, owner: SimulatedOwner, block: Block, source: Source) -> dict[int, str]:
+        """Read as a field, so that its rows are matched to the block's like any other source's."""
+        rows = load_block(
+            block.model_copy(update={"fields": {"column": source}}),
+            Path(owner.base),
+            None,
+            origin="",
+            cache=self._cache,
+            extract=False,
+        )
+        return dict(zip(rows.numbers.tolist(), rows.fields["column"], strict=True))
+
+    def _members(
+        self, owner: SimulatedOwner, classes: ClassList, origin: str, seed: int, in_memory: bool
+    ) -> Iterator[Member]:
         whole = self._blocks(owner, classes, origin)
-        changes: list[dict[str, Any]] = [{} for _ in owner.names]
-        if split := owner.split:
-            for key, rows in whole.items():
-                with located(f"{origin}.split, for {key}"):
-                    by = split.by if key == ("train" if owner.train else "items") else "even"
-                    labels = labels_of(rows, len(classes))
-                    parts = split_rows(labels, split.owners, by, alpha=split.alpha, seed=seed)
-                for change, part in zip(changes, parts, strict=True):
-                    chosen = {"rows": tuple(rows.numbers[part].tolist()), "first_row": None}
-                    change[key] = getattr(owner, key).model_copy(update=chosen)
-        for name, change in zip(owner.names, changes, strict=True):
-            config = owner.model_copy(update=change | {"name": name, "split": None})
-            blocks = self._blocks(config, classes, origin)
+        division = self._division(owner, whole, classes, origin, seed)
+        if owner.is_degraded:
+            true, train = whole["train"], degraded(whole["train"], owner)
+            if not labels_of(train, 0).any():
+                raise HashfedError(f"{origin}: label_share leaves no labelled row. Raise it.")
+            whole = {"items": replace(train, labels=true.labels)} | whole | {"train": train}
+        for name, parts in (division or {owner.name: {}}).items():
+            changes: dict[str, Any] = {"name": name, "split": None}
+            for key, part in () if in_memory else parts.items():
+                chosen = {"rows": tuple(whole[key].numbers[part].tolist()), "first_row": None}
+                changes[key] = getattr(owner, key).model_copy(update=chosen)
+            config, blocks = owner.model_copy(update=changes), whole
+            if parts and in_memory:
+                blocks = {key: rows.take(parts.get(key, parts["train"])) for key, rows in whole.items()}
+            elif parts:
+                blocks = self._blocks(config, classes, origin)
             items = blocks.get("items", blocks.get("train"))
             yield Member(name, origin, config, blocks.get("train"), items, blocks.get("queries"))
 
     def _blocks(self, owner: OwnerConfig, classes: ClassList, origin: str) -> dict[str, LoadedBlock]:
         known = (
-            owner.model_dump_json(include={"base", "class_words", *_BLOCKS}),
+            owner.model_dump_json(include={"base", "class_words", *BLOCKS}),
             owner.trains_encoder,
             classes,
         )
         if known not in self._read:
             blocks: dict[str, LoadedBlock] = {}
-            for key in _BLOCKS:
+            for key in BLOCKS:
                 block: Block | None = getattr(owner, key)
                 if block:
                     with models_on(owner.device):

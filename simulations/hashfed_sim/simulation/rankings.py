@@ -20,7 +20,7 @@ from hashfed.storage import Indices
 from hashfed.wire import broker_pb2 as pb
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.results import GAPS, Scope, query_in, results_of
-from hashfed_sim.simulation.gathering import Key, OwnerQueries, QueryRows, RankedItems
+from hashfed_sim.simulation.gathering import Key, QueryPart, QueryRows, RankedItems
 
 _CHUNK_CELLS = 1 << 22
 _CHECKED_QUERIES = 50
@@ -60,7 +60,7 @@ class Ranking:
         queries = [part.query for part in self.asked.parts if part.query.content]
         return sum(
             len(batch.ids)
-            for _, batch, quantizers, _ in self.items.parts
+            for batch, quantizers, _ in self.items.parts
             if any(
                 batch.details is None or not one.compares_with(quantizers[batch.modality]) for one in queries
             )
@@ -70,16 +70,14 @@ class Ranking:
         """The integer scores (queries, items) for these rising numbers of queries."""
         return np.vstack([self._scores(part, numbers) for part, numbers in self.asked.divided(queries)])
 
-    def _scores(self, part: OwnerQueries, numbers: list[int]) -> NDArray[Any]:
+    def _scores(self, part: QueryPart, numbers: list[int]) -> NDArray[Any]:
         columns = []
-        for _, batch, quantizers, _ in self.items.parts:
+        for batch, quantizers, _ in self.items.parts:
             scores, _ = batch_scores(part.query, numbers, batch, quantizers)
             columns.append(np.full((len(numbers), len(batch.ids)), LEFT_OUT) if scores is None else scores)
         return np.hstack(columns).take(self.items.order, axis=1)
 
-    def _orders(
-        self, part: OwnerQueries, numbers: list[int]
-    ) -> Iterator[tuple[Indices, NDArray[np.float64]]]:
+    def _orders(self, part: QueryPart, numbers: list[int]) -> Iterator[tuple[Indices, NDArray[np.float64]]]:
         """For each query, the ranked items' numbers and their scores as people see them, best first."""
         step = max(1, _CHUNK_CELLS // len(self.items))
         for start in range(0, len(numbers), step):
@@ -129,7 +127,7 @@ class Ranking:
             content = [whole.content[number] for number in numbers if whole.content]
             weights = ClassWeights.of(space, whole.weights.rows[numbers])
             query = query_in(scope, weights, _CHECKED_HITS, content=content)
-            results = results_of(query, links[part.owner].search(query), len(space.classes))
+            results = results_of(query, links[part.truth.keys[0][0]].search(query), len(space.classes))
             for result, (order, scores) in zip(results, self._orders(part, numbers), strict=True):
                 best = zip(order[:_CHECKED_HITS], scores, strict=False)
                 expected = [(*self.items.truth.keys[item], score) for item, score in best]

@@ -1,48 +1,148 @@
 """A simulation from start to end: every variant is checked, then run, and the results are written."""
 
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from hashfed.errors import HashfedError
 from hashfed.runtime.logs import log
 from hashfed_sim.output import replacing
 from hashfed_sim.report.page import write_report
-from hashfed_sim.report.results import Results, Run
-from hashfed_sim.runtimes.inprocess import run_in_process
-from hashfed_sim.runtimes.processes import run_in_processes
-from hashfed_sim.runtimes.threads import limited_to, thread_count
-from hashfed_sim.simulation.outcome import measure
+from hashfed_sim.report.results import Results, Run, versions
+from hashfed_sim.runtimes.cluster import RayEngine, check_ray, connected, side_by_side
+from hashfed_sim.runtimes.engine import Engine
+from hashfed_sim.runtimes.threads import thread_count
+from hashfed_sim.simulation.finished import FinishedRuns
+from hashfed_sim.simulation.memory import trains_for_any_length
+from hashfed_sim.simulation.outcome import SimulationResult
 from hashfed_sim.simulation.plan import Plan, Planner
 from hashfed_sim.simulation.rankings import Ranking
+from hashfed_sim.simulation.running import Measured, StudyOptions, run_plans
 from hashfed_sim.simulation.sweep import Variant, describe
 
-_RUNTIMES = {"inprocess": run_in_process, "processes": run_in_processes}
+__all__ = ["StudyOptions", "run_study"]
 
 
-@dataclass(frozen=True)
-class StudyOptions:
-    runtime: str = "inprocess"
-    k: int = 100
-    trec: bool = False
+@dataclass
+class _Pending:
+    """Runs, by key, that one training serves."""
+
+    threads: int
+    variants: dict[str, Variant] = field(default_factory=dict)
+
+
+class _Study:
+    def __init__(self, file: Path, variants: Sequence[Variant], cache: Path, options: StudyOptions) -> None:
+        self._variants, self._options, self._planner = variants, options, Planner(file, cache)
+        self._swept = [key for key in variants[0].changes if len({v.changes[key] for v in variants}) > 1]
+        self._beyond_live = next(filter(None, (self._planner.beyond_live(v.config) for v in variants)), None)
+        if self._beyond_live and options.runtime == "processes":
+            raise HashfedError(
+                f"{file} has {self._beyond_live}. Live owners cannot run that, and `--runtime processes` "
+                "runs live owners. Use inprocess or ray."
+            )
+        shared = [options.runtime == "processes", options.k, options.divisor, options.trec, versions()]
+        self._finished = FinishedRuns(cache / "runs", file.parent, shared)
+        self._keys: list[tuple[str, int]] = []
+        self._outcomes: dict[str, SimulationResult] = {}
+        self._pending: dict[str, _Pending] = {}
+
+    def _plan(self, variant: Variant) -> Plan:
+        """Made again when it is run, since a plan holds a copy of the rows."""
+        return self._planner.plan(variant.config, self._beyond_live)
+
+    def _changes(self, variant: Variant) -> dict[str, str]:
+        return {key: variant.changes[key] for key in self._swept}
+
+    def check(self) -> None:
+        """Plan every run, and find those that are finished or are the same as another."""
+        for variant in self._variants:
+            try:
+                plan = self._plan(variant)
+            except HashfedError as error:
+                raise HashfedError(
+                    f"{error}{f' This is with {describe(self._changes(variant))}.' * bool(self._swept)}"
+                ) from error
+            key, threads = self._finished.key(plan), thread_count(plan)
+            self._keys.append((key, threads))
+            if outcome := self._outcomes.get(key) or self._finished.load(key, plan):
+                self._outcomes[key] = outcome
+            else:
+                training = self._finished.key(plan, with_bits=not trains_for_any_length(plan))
+                self._pending.setdefault(training, _Pending(threads)).variants.setdefault(key, variant)
+        if self._outcomes:
+            log.info(
+                "%d of %d runs were finished before, and are not run again.", self._count(), len(self._keys)
+            )
+
+    def _count(self) -> int:
+        return sum(key in self._outcomes for key, _ in self._keys)
+
+    def _measured(self, pending: Sequence[_Pending]) -> Generator[tuple[int, Measured], None, None]:
+        options = self._options
+        tasks = (
+            partial(run_plans, list(map(self._plan, one.variants.values())), one.threads, options)
+            for one in pending
+        )
+        if options.runtime != "ray" or not pending:
+            yield from enumerate(task(Engine()) for task in tasks)
+            return
+        with connected(options.ray_address, max(one.threads for one in pending)) as cpus:
+            if len(pending) > 1:
+                yield from side_by_side(tasks, cpus)
+            else:
+                yield 0, next(tasks)(RayEngine(cpus))
+
+    def run(self) -> None:
+        pending = list(self._pending.values())
+        with closing(self._measured(pending)) as results:
+            for number, measured in results:
+                for (key, variant), (outcome, rankings) in zip(
+                    pending[number].variants.items(), measured, strict=True
+                ):
+                    _write_trec(rankings, self._finished.trec_folder(key))
+                    self._finished.save(key, outcome)
+                    self._outcomes[key] = outcome
+                    if self._swept:
+                        score = "" if outcome.mean_map is None else f" MAP {outcome.mean_map:.3f}."
+                        log.info(
+                            "Run %d of %d: %s.%s",
+                            self._count(),
+                            len(self._keys),
+                            describe(self._changes(variant)),
+                            score,
+                        )
+
+    def results(self, draft: Path) -> Results:
+        """Each run's TREC files go to `draft`."""
+        runs = []
+        for variant, (key, threads) in zip(self._variants, self._keys, strict=True):
+            runs.append(Run(changes := self._changes(variant), threads, self._outcomes[key]))
+            if (trec := self._finished.trec_folder(key)).exists():
+                folder = draft / ",".join(
+                    f"{name}={quote(value, safe='')}" for name, value in changes.items()
+                )
+                shutil.copytree(trec, folder, dirs_exist_ok=True)
+        return Results(runs, self._options.runtime, self._options.k, self._options.divisor)
+
+    def forget(self) -> None:
+        self._finished.clear(self._outcomes)
 
 
 def run_study(file: Path, variants: Sequence[Variant], out: Path, options: StudyOptions) -> Results:
-    swept = [key for key in variants[0].changes if len({v.changes[key] for v in variants}) > 1]
+    if options.runtime == "ray":
+        check_ray(options.ray_address)
     with replacing(out, "simulate") as draft, _cache_in(out) as cache:
-        planner = Planner(file, cache)
-        plans = [planner.plan(variant.config) for variant in variants]
-        runs = []
-        for number, (variant, plan) in enumerate(zip(variants, plans, strict=True), 1):
-            changes = {key: variant.changes[key] for key in swept}
-            if swept:
-                log.info("Run %d of %d: %s", number, len(variants), describe(changes))
-            folder = draft / ",".join(f"{key}={quote(value, safe='')}" for key, value in changes.items())
-            runs.append(_run(plan, changes, options, folder))
-        results = Results(runs, options.runtime, options.k)
+        study = _Study(file, variants, cache, options)
+        study.check()
+        study.run()
+        results = study.results(draft)
         write_report(results, draft)
+        study.forget()
     log.info("The report is %s.", out / "report.html")
     return results
 
@@ -50,27 +150,13 @@ def run_study(file: Path, variants: Sequence[Variant], out: Path, options: Study
 @contextmanager
 def _cache_in(out: Path) -> Iterator[Path]:
     """Features and vectors of media stay for the next run, since they take far longer than training."""
-    cache = out / ".hashfed-cache"
+    cache = out.absolute() / ".hashfed-cache"
     cache.mkdir(exist_ok=True)
     try:
         yield cache
     finally:
         with suppress(OSError):
             cache.rmdir()
-
-
-def _run(plan: Plan, changes: dict[str, str], options: StudyOptions, folder: Path) -> Run:
-    threads = thread_count(plan)
-    # The parties' folders hold private keys, so they are temporary and far from the results.
-    with (
-        limited_to(threads),
-        tempfile.TemporaryDirectory(prefix="hashfed-") as root,
-        _RUNTIMES[options.runtime](plan, Path(root)) as links,
-    ):
-        outcome, rankings = measure(plan, links, options.k)
-    if options.trec:
-        _write_trec(rankings, folder)
-    return Run(changes, threads, outcome)
 
 
 def _write_trec(rankings: Sequence[Ranking], folder: Path) -> None:

@@ -84,7 +84,7 @@ def test_a_split_divides_training_rows_as_asked_and_queries_evenly(file):
             "owners.b.queries.features.text=a-queries.npy",
             r"federation.yaml: owners\[1\].queries.features.text",
         ),
-        ("split.owners=30", r"owners\[0\].split, for queries: 24 rows"),
+        ("split.owners=130", r"owners\[0\].split, for train: 120 rows"),
         ("seed=" + ",".join(map(str, range(1001))), "1,001 runs"),
     ],
     ids=lambda text: text[:30],
@@ -96,7 +96,7 @@ def test_a_mistake_is_named_before_anything_runs(file, option, words):
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
 def test_every_example_is_a_federation(example):
-    assert len(variants(example, [])[0].config.owners) > 1
+    assert sum(len(entry.names) for entry in variants(example, [])[0].config.owners) > 1
 
 
 def test_the_dchn_example_is_the_published_protocol():
