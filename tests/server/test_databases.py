@@ -62,6 +62,13 @@ def test_any_id_and_number_is_stored_replaced_and_removed(federation, others):
     assert len(stored(codes)) == others
 
 
+def test_an_item_that_changes_while_its_edition_arrives_is_stored_once(federation):
+    codes = federation.coordinator.codes
+    codes.upload("north", pb.SyncRequest(edition="one", last=100), items(range(100), b"1234"))
+    send(codes, items(range(99, 199)), after=100)
+    assert stored(codes) == sorted(item[:6] for item in items(range(99), b"1234") + items(range(99, 199)))
+
+
 def test_a_quota_holds_against_writers_at_once(federation):
     folders = [CoordinatorFolder(federation.coordinator.path) for _ in range(4)]
 

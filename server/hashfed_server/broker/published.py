@@ -60,7 +60,8 @@ class Published:
             self._advance(owner, upload.tokens, request.terms, upload.changes)
             if upload.swapped and self._store.is_shared:
                 self._advance(owner, self._store.await_edition(owner), request.terms, ())
-        self._store.erase()
+        if upload.swapped or not request.after:
+            self._store.erase()
         if upload.swapped or not all(item.code for item in changes):
             self._store.empty_log()
         return upload._replace(details=bool(quantizers))

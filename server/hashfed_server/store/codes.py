@@ -115,7 +115,8 @@ def _store_items(
         return ""
     sizes: tuple[Any, ...] = None, None
     with connection.begin_nested() as attempt:
-        database.put_rows(connection, _items, _ITEM_KEY, {"edition": repeat(edition.id), **columns_of(items)})
+        columns = {"edition": repeat(edition.id), **columns_of(items)}
+        database.put_rows(connection, _items, _ITEM_KEY, columns, likely_new=not edition.live)
         if quota:
             more = sum(
                 len(i.id.encode() + i.code + i.detail) + (len(json.dumps(i.fields)) if i.fields else 0)
@@ -235,10 +236,13 @@ class CodeStore:
     ) -> UploadResult:
         own = _editions.c.owner == owner
         found = _editions.select().where(own, _editions.c.name == request.edition)
-        # An owner that has given up detail codes, or all of its items, is owed their erasure.
-        erase = not request.terms.detail_model and bool(_quantizers_of(connection, own))
+
+        def gave_up_details() -> bool:
+            """Then the owner is owed their erasure, as it is when it gives up all of its items."""
+            return not request.terms.detail_model and bool(_quantizers_of(connection, own))
+
         if not (edition := connection.execute(found).first()):
-            _drop_editions(connection, own, ~_editions.c.live, erase=erase)
+            _drop_editions(connection, own, ~_editions.c.live, erase=gave_up_details())
             sizes = {"most_items": 0, "most_bytes": 0}
             connection.execute(
                 _editions.insert().values(owner=owner, name=request.edition, last=0, live=False, **sizes)
@@ -261,7 +265,7 @@ class CodeStore:
         swapped = request.complete and not edition.live
         if swapped:
             is_empty = not connection.scalar(sa.select(sa.exists().where(_items.c.edition == edition.id)))
-            _drop_editions(connection, own, _editions.c.id != edition.id, erase=erase or is_empty)
+            _drop_editions(connection, own, _editions.c.id != edition.id, erase=is_empty or gave_up_details())
         live = edition.live or swapped
         if (edition.last, edition.live) != (request.last, live):
             connection.execute(

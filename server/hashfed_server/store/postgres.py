@@ -3,7 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +111,17 @@ class PostgresDatabase(BaseDatabase):
         table: sa.TableClause,
         key: list[str],
         columns: Mapping[str, Iterable[object]],
+        *,
+        likely_new: bool = False,
     ) -> None:
         rows = bound_rows(connection, ((column.type, columns[column.name]) for column in table.c))
         if len(rows) < _LEAST_COPIED_ROWS:
             super().put_rows(connection, table, key, columns)
             return
+        if likely_new:
+            with suppress(psycopg.errors.UniqueViolation), connection.begin_nested():
+                self.append_rows(connection, table, rows)
+                return
         # COPY cannot replace a row, so the rows pass through a table of this connection's own.
         names = table.c.keys()
         passing = sa.table(f"passing_{table.name}", *map(sa.column, names))
@@ -179,7 +185,7 @@ class PostgresDatabase(BaseDatabase):
         )
 
     def _explained(self, error: BaseException) -> HashfedError | None:
-        if not isinstance(error, psycopg.Error):
+        if not isinstance(error, psycopg.Error) or isinstance(error, psycopg.errors.UniqueViolation):
             return None
         # Later lines may quote a row.
         cause = " ".join(str(error).partition("\n")[0].split()).rstrip(".")

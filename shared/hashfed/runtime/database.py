@@ -107,6 +107,8 @@ class BaseDatabase(ABC):
         table: sa.TableClause,
         key: list[str],
         columns: Mapping[str, Iterable[object]],
+        *,
+        likely_new: bool = False,
     ) -> None:
         """Store many rows with distinct keys, in place of any that have those keys."""
         execute_many(connection, replacing(connection, table, key), columns)
