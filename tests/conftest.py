@@ -69,8 +69,10 @@ def public_data():
 @pytest.fixture(scope="session")
 def postgres():
     """A real server on loopback. Each `new_database()` is the URL of an empty database."""
-    from hashfed_sim.postgres import LocalPostgres
+    from hashfed_sim.postgres import LocalPostgres, programs_folder
 
+    if not programs_folder():
+        pytest.skip("PostgreSQL is not installed")
     with LocalPostgres() as server:
         yield server
 

@@ -131,12 +131,13 @@ class CoordinatorFolder:
     def authority(self) -> Authority:
         return self.authorities.read().current
 
-    def check_state(self) -> None:
-        """Raise unless the stored state is whole."""
+    def check_state(self, *, with_codes: bool = True) -> None:
+        """Raise unless the stored state is whole. Reading all of the codes takes the longest."""
         for read in (self.roster.space, self.codes.terms, lambda: self.authority):
             read()
         for file in sorted(self.state.glob("*.db")):
-            check_database(file)
+            if with_codes or file.name != "codes.db":
+                check_database(file)
 
     def certify_server(self) -> x509.Certificate:
         """A fresh key and certificate for the present host names. Local checks use loopback."""

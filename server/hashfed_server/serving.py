@@ -14,7 +14,7 @@ from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed_server.broker.metrics import BrokerStatus
 from hashfed_server.flower.superlink import SuperLink
-from hashfed_server.folder import SETTINGS_FILE, CoordinatorFolder
+from hashfed_server.folder import SETTINGS_FILE, SNAPSHOT_FOLDER, CoordinatorFolder
 from hashfed_server.gateway import Gateway
 
 _STARTING_SECONDS, _READY_SECONDS = 0.2, 1.0
@@ -25,10 +25,13 @@ def serve(folder: CoordinatorFolder, *, with_flower: bool = True) -> None:
     """Run until interrupted. Without Flower, the operator's own SuperLink runs the ServerApp."""
     refusal = f"A coordinator is already serving {folder.path}. Stop it first, or use another folder."
     with only_instance(folder.lock_file, refusal):
-        folder.check_state()
+        # A broker that starts from its snapshot need not wait while every stored code is read.
+        checks_later = any((folder.state / SNAPSHOT_FOLDER).glob("*"))
+        folder.check_state(with_codes=not checks_later)
         while True:
             with ExitStack() as stack:
-                _Supervisor(folder, stack, with_flower).run()
+                _Supervisor(folder, stack, with_flower).run(checks_later)
+            checks_later = False
             log.info("Renewing the coordinator's certificate.")
 
 
@@ -58,7 +61,7 @@ class _Supervisor:
         self._failed_starts = {"broker": 0, "flower": 0}
         self._has_database, self._trouble = True, Once()
 
-    def run(self) -> None:
+    def run(self, checks_state: bool) -> None:
         """Returns when the certificate is due for renewal, or the authority's key is being replaced.
 
         Owners then connect again, which is when they hear of the next authority.
@@ -68,6 +71,9 @@ class _Supervisor:
         listen(self._folder, "broker_port", settings.broker_port).close()
         self._stack.callback(self._stop)
         gateway = self._start_gateway()
+        if checks_state:
+            self._supervise_broker()
+            self._folder.check_state()
         was_ready = False
         while not certificates.is_due(certificate) and self._folder.authorities.stamp() == authorities:
             if not gateway.is_alive():

@@ -33,7 +33,7 @@ from hashfed_server.store.databases import copy_to_postgres, copy_to_sqlite, del
 from hashfed_server.store.urls import PASSWORD_FILE
 
 # An item's id, code and index entries, with room to rebuild them.
-_BYTES_AN_ITEM = 250
+_BYTES_AN_ITEM = 150
 _HOUR = 3600
 
 
@@ -63,8 +63,8 @@ def back_up(path: Path, file: Path) -> str:
     return f"Wrote {file}. It holds the authority's private key, so keep it secret."
 
 
-def restore(file: Path, path: Path, database: str | None = None) -> str:
-    """The state goes to `database`, or else to the one that the settings name."""
+def restore(file: Path, path: Path, database: str | None = None, *, keys_only: bool = False) -> str:
+    """The state goes to `database`, or else to the one that the settings name; with `keys_only`, nowhere."""
 
     def prepare(draft: Path) -> None:
         folder = CoordinatorFolder(draft, in_sqlite=True)
@@ -76,13 +76,23 @@ def restore(file: Path, path: Path, database: str | None = None) -> str:
         with chosen_database(named, path) as url:
             settings = settings_naming(own, url) if database else None
             if url:
-                copy_to_postgres(folder.state, url, path)
+                if keys_only:
+                    open_postgres(url, path, "coordinator").close()
+                else:
+                    copy_to_postgres(folder.state, url, path)
                 delete_sqlite(folder.state)
+            elif keys_only:
+                raise HashfedError(
+                    "--keys-only is for a federation whose state is in PostgreSQL. Leave it out."
+                )
             if settings:
                 write_atomically(own, settings)
 
+    taken = moment(_BACKUP.restore(file, path, prepare))
+    if keys_only:
+        return f"Restored the settings and keys as they were at {taken}. The database is left as it is."
     return (
-        f"Restored the coordinator as it was at {moment(_BACKUP.restore(file, path, prepare))}. Open invites "
+        f"Restored the coordinator as it was at {taken}. Open invites "
         "are void. Owners send their later changes by themselves.\n"
         "Warning: before you serve, repeat every revocation since then, or those keys work again. Later "
         "classes come back from the owners' copies, so do not add them again. "
@@ -198,6 +208,9 @@ def _database(folder: CoordinatorFolder) -> str:
 
 def checkup(path: Path) -> Table:
     folder = CoordinatorFolder(path)
+    if not (folder.has_authority or folder.authority_file.exists()) and any(folder.state.glob("broker-*")):
+        # The folder of a broker on another machine.
+        return examine({"database": lambda: _database(folder)})
     return examine(
         {
             "network": lambda: _network(folder),

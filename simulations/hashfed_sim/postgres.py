@@ -28,24 +28,25 @@ except ImportError as error:
 _USER = "nobody" if os.geteuid() == 0 else None
 
 
-def _programs() -> Path:
+def programs_folder() -> Path | None:
     # Debian keeps them off the PATH.
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if not found:
-        raise HashfedError("This needs PostgreSQL's programs. Install them, and put initdb on the PATH.")
-    return Path(found).resolve().parent
+    return Path(found).resolve().parent if found else None
 
 
 class LocalPostgres:
     """It never outlives this process. Without `durable`, it survives a kill but not a power cut."""
 
     def __init__(self, *, durable: bool = False) -> None:
-        programs, self.password, self._numbers = _programs(), secrets.token_hex(12), count(1)
+        if (programs := programs_folder()) is None:
+            raise HashfedError("This needs PostgreSQL's programs. Install them, and put initdb on the PATH.")
+        self.password, self._numbers = secrets.token_hex(12), count(1)
         (self.port,) = free_ports(1)
         self._root = Path(tempfile.mkdtemp(prefix="hashfed-postgres-"))
         (self._root / "password").write_text(self.password)
-        for path in (self._root, self._root / "password") if _USER else ():
-            shutil.chown(path, _USER)
+        if _USER:
+            for path in (self._root, self._root / "password"):
+                shutil.chown(path, _USER)
         options = ["--username=hashfed", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"]
         initdb = [str(programs / "initdb"), *options, "--no-locale", "--no-sync", "data"]
         subprocess.run(initdb, cwd=self._root, user=_USER, check=True, stdout=subprocess.DEVNULL)

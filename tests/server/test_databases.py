@@ -164,6 +164,9 @@ def test_a_move_and_backups_either_way_keep_every_row_and_no_password(tmp_path, 
     restore = ["coordinator", "restore", backup, "--database"]
     said += hashfed(*restore, url, "-d", tmp_path / "taken", ok=False).stderr
     assert "already holds a federation" in said and not list((tmp_path / "taken").iterdir())
+    hashfed(*restore, url, "--keys-only", "-d", tmp_path / "keys")
+    assert contents(keys := CoordinatorFolder(tmp_path / "keys")) == before
+    assert keys.authority.fingerprint == federation.coordinator.authority.fingerprint
     for name, database in {"files": "sqlite", "server": postgres.new_database()}.items():
         said += hashfed(*restore, database, "-d", tmp_path / name).stdout
         after = contents(restored := CoordinatorFolder(tmp_path / name))

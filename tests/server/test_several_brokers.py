@@ -3,12 +3,14 @@
 import asyncio
 import threading
 import time
+from unittest.mock import patch
 
 import pytest
 
 from direct import direct_federation
 from federating import CLASSES, hashfed, put_codes
 from hashfed import CodeSpace, HashfedError
+from hashfed.errors import OutageError
 from hashfed.search.catalog import Catalog
 from hashfed.trust import certificates
 from hashfed_client.store.space import receive_space
@@ -16,6 +18,7 @@ from hashfed_server.authority import brokers
 from hashfed_server.broker.core import Broker, DeclinedError
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.status import federation_status
+from hashfed_server.store.codes import CodeStore
 from hashfed_server.store.roster import NotAdmittedError
 
 SPACE = CodeSpace.build(CLASSES, 32)
@@ -117,6 +120,16 @@ def test_a_broker_that_has_slept_through_the_log_catches_up(federation, pair):
         federation.client("north").remove([id])
     federation.coordinator.codes.trim_log(0)
     assert len(search(asker).hits) == 17
+
+
+def test_a_broker_that_could_not_read_a_change_declines_until_it_has(federation, pair):
+    with pair.second:
+        asker = federation.client("asker")
+    search(asker)
+    federation.client("north").remove(["1"])
+    with patch.object(CodeStore, "state_of", side_effect=OutageError("away")), pytest.raises(DeclinedError):
+        search(asker)
+    assert len(search(asker).hits) == 19
 
 
 def test_searches_wait_for_a_new_edition_only_once_its_owner_has_been_told(federation, pair, monkeypatch):

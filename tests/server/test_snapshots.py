@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from direct import direct_federation
-from federating import CLASSES, put_codes
+from federating import CLASSES, hashfed, put_codes
 from hashfed import CodeSpace
 from hashfed.search.catalog import Catalog
 from hashfed_client.store.collection import Collection
@@ -84,6 +84,18 @@ def test_a_damaged_snapshot_is_made_again(federation, monkeypatch, damage):
     federation.file.write_bytes(damage(whole))
     assert restart(federation, monkeypatch) == ["north", "south"]
     assert hits(federation) == before and federation.broker._published.snapshot.is_due()
+
+
+@pytest.mark.parametrize("database", [None])
+def test_a_snapshot_does_not_hide_damage_to_the_stored_codes(federation, monkeypatch):
+    started, file = [], federation.coordinator.state / "codes.db"
+    monkeypatch.setattr(
+        "hashfed_server.serving._Supervisor._supervise_broker", lambda _: started.append(True)
+    )
+    federation.coordinator.codes.empty_log()
+    file.write_bytes(file.read_bytes().replace(b"north-item-17", b"north-item-99"))
+    said = hashfed("coordinator", "serve", "-d", federation.coordinator.path, ok=False).stderr
+    assert started and "codes.db is damaged" in said
 
 
 @pytest.mark.parametrize("database", [None])

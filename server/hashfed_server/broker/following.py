@@ -50,6 +50,8 @@ class Follower:
         self._waiting: asyncio.Task[bool] | None = None
         self._is_slow = False
         self._applying: dict[asyncio.Task[bool], LogEntry] = {}
+        self._failed: list[LogEntry] = []
+        """Those that could not be read, which the next poll takes up again."""
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._damage: DamageError | None = None
         self._trouble, self._is_away = Once(), False
@@ -57,7 +59,8 @@ class Follower:
     @property
     def applied(self) -> int:
         """The number up to which memory has the whole change log."""
-        return min([self._last.number, *(entry.number - 1 for entry in self._applying.values())])
+        lacking = (*self._applying.values(), *self._failed)
+        return min([self._last.number, *(entry.number - 1 for entry in lacking)])
 
     async def poll(self) -> bool:
         """Whether the database answered. If so, the roster is current and the changes are being applied."""
@@ -69,10 +72,9 @@ class Follower:
 
     async def apply(self, seconds: float) -> bool:
         """Whether, within this time, memory has every change found so far that an owner has been told of."""
-        if not (tasks := [task for task, entry in self._applying.items() if entry.awaited]):
-            return True
-        await asyncio.wait(tasks, timeout=seconds)
-        return all(task.done() and task.result() for task in tasks)
+        if tasks := [task for task, entry in self._applying.items() if entry.awaited]:
+            await asyncio.wait(tasks, timeout=seconds)
+        return not self._failed and all(task.done() and task.result() for task in tasks)
 
     async def run(self) -> None:
         """Follow while no call comes, until cancelled."""
@@ -113,11 +115,12 @@ class Follower:
             log.info("The database answers again.")
             self._trouble.clear()
         self.heard, self._is_slow, self._is_away = started, False, False
-        for owner, entry in {entry.owner: entry for entry in entries}.items():
+        latest, self._failed = {entry.owner: entry for entry in (*self._failed, *entries)}, []
+        for owner, entry in latest.items():
             if (reached := self._published.tokens.get(owner, "")) != entry.token:
                 # A new edition's entry replaces the earlier ones, which searches do wait for.
                 due = entry._replace(awaited=entry.awaited or reached != entry.earlier)
-                self._applying[task := asyncio.create_task(self._follow(owner))] = due
+                self._applying[task := asyncio.create_task(self._follow(entry))] = due
                 task.add_done_callback(self._applying.pop)
         if entries:
             self._last = entries[-1]
@@ -128,7 +131,7 @@ class Follower:
         ((roster_token, log_token),) = self._tokens()
         if roster_token != self._roster_token:
             self._roster.refresh()
-        if log_token == last.token:
+        if (log_token or "") == last.token:
             return roster_token, []
         if last.token and (entries := self._folder.codes.log_entries(last.number))[:1] == [last]:
             return roster_token, entries[1:]
@@ -136,14 +139,15 @@ class Follower:
         lost = [LogEntry(owner=owner) for owner in list(self._published.tokens)]
         return roster_token, lost + self._folder.codes.log_entries()
 
-    async def _follow(self, owner: str) -> bool:
+    async def _follow(self, entry: LogEntry) -> bool:
+        owner = entry.owner
         try:
             async with self._turns[owner]:
                 await asyncio.to_thread(self._published.follow, owner)
         except HashfedError as error:
             self._note(error)
             if owner not in self._published.unloaded:
-                self._last = LogEntry(self.applied)
+                self._failed.append(entry)
                 return False
         return True
 

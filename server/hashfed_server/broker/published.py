@@ -1,5 +1,7 @@
 """Owners' terms and published codes in memory, kept in step with the database by its change log."""
 
+import ctypes
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +23,12 @@ from hashfed_server.store.roster import Owner, RosterView
 _LOG_SECONDS = 2 * MOST_STALE_SECONDS
 
 
+def _return_free_memory() -> None:
+    """glibc would keep what building an index has freed, which is twice the size of the index."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 class Published:
     """All but `set_space` wait for the database, so they belong in a worker thread."""
 
@@ -40,6 +48,7 @@ class Published:
                 self._follow(owner, starting=True)
                 snapshot.note_change(at_once=True)
         self._weigh()
+        _return_free_memory()
 
     def set_space(self) -> None:
         with self._changing:
@@ -87,6 +96,7 @@ class Published:
     def write_snapshot(self) -> None:
         self._weigh()
         self.snapshot.write(self.catalog, self.tokens)
+        _return_free_memory()
 
     def trim_log(self) -> None:
         self._store.trim_log(_LOG_SECONDS)

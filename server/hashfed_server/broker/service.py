@@ -125,10 +125,11 @@ async def serving(broker: Broker, where: str, credentials: grpc.ServerCredential
 
     def leave() -> None:
         broker.audit.flush()
-        os._exit(0)
+        os._exit(130)
 
     if sys.platform != "win32":
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, leave)
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, leave)
     await server.start()
     try:
         yield

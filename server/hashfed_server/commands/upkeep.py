@@ -22,12 +22,15 @@ def restore(
             help="An empty PostgreSQL database's URL, or `sqlite`.", show_default="as in the backup"
         ),
     ] = None,
+    keys_only: Annotated[
+        bool, typer.Option("--keys-only", help="Only the settings and keys, since PostgreSQL has the rest.")
+    ] = False,
     folder: Folder = HERE,
 ) -> None:
     """Make the folder again from a backup."""
     from hashfed_server import upkeep
 
-    typer.echo(upkeep.restore(file, folder, database))
+    typer.echo(upkeep.restore(file, folder, database, keys_only=keys_only))
 
 
 @app.command()

@@ -19,7 +19,7 @@ from hashfed_server.settings import Quota
 from hashfed_server.store import change_log
 from hashfed_server.store.change_log import LogEntry
 
-_LOAD_ROWS = 100_000
+_LOAD_ROWS = 5_000
 
 _terms = sa.table("terms", sa.column("owner"), sa.column("message"))
 _editions = sa.table(
@@ -97,7 +97,9 @@ def _batches(connection: sa.Connection, edition: int) -> Iterator[list[Item]]:
 
 
 def _live_edition(connection: sa.Connection, owner: str) -> int | None:
-    return connection.scalar(sa.select(_editions.c.id).where(_editions.c.owner == owner, _editions.c.live))
+    found = sa.select(_editions.c.id).where(_editions.c.owner == owner, _editions.c.live)
+    edition: int | None = connection.scalar(found)
+    return edition
 
 
 def _store_items(
