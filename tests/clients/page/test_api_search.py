@@ -90,6 +90,18 @@ def test_a_class_with_few_items_gives_only_those(world):
     assert (reply["next"], reply["unrelated_left_out"]) == (None, True)
 
 
+def test_with_several_labels_an_item_a_low_score_does_not_hide_a_real_match(tmp_path):
+    space = CodeSpace.build(CLASSES, 32, labels_per_item=2)
+    codes = space.encode_labels(np.array([[1, 1, 0, 0], [0, 0, 1, 1]], bool))
+    with direct_federation(tmp_path, space) as federation:
+        folder = federation.admit("own")
+        Collection(folder).add([(None, [Item("image", str(n), codes[n].tobytes(), 4) for n in range(2)])])
+        federation.publish("own")
+        with api_of(folder, federation.link("own")) as api:
+            body = {"classes": ["Bird"], "include_own": True, "include_unrelated": False}
+            assert keys(api.post("search", json=body).json()) == [("own", "0")]
+
+
 def test_comparisons_pass_the_same_items_at_publishers_and_holders(world):
     every = world.search(k=1000, owners=["south"])["hits"]
     for where, years in [({">=": 1}, "12"), ({"!=": ["1"], "<": "9"}, "02")]:

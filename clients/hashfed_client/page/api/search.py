@@ -2,12 +2,14 @@
 
 import base64
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from hashfed.detail.verdicts import shares_class
 from hashfed.query import filter_of
+from hashfed.space.codespace import CodeSpace
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import MAX_K
 from hashfed_client.page import searching
@@ -76,10 +78,14 @@ def csv_file(name: str, text: str) -> Response:
     return Response(text.encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
-def _is_unrelated(hit: Hit, classes: int) -> bool:
-    if hit.matched == "class":
-        return hit.weak and not shares_class(hit.score, classes)
-    return hit.score < _UNRELATED_CONTENT
+def _is_related(space: CodeSpace, asked: set[str], hit: Hit) -> bool:
+    """`asked` are the classes that the search names, if any."""
+    if hit.matched != "class":
+        return hit.score >= _UNRELATED_CONTENT
+    if not hit.weak or asked.intersection(hit.classes):
+        return True
+    # With several labels an item, one that has a class in common may still score little.
+    return (space.multi_label and not asked) or shares_class(hit.score, len(space.classes))
 
 
 def _found(own: Services, body: SearchRequest) -> tuple[Result, bool]:
@@ -89,14 +95,14 @@ def _found(own: Services, body: SearchRequest) -> tuple[Result, bool]:
     if body.where and not (result.hits or body.after):
         hints = filter_hints(filter_of(body.where), fields(own))
         return replace(result, notices=(*result.notices, " ".join(hints))), False
-    classes = len(read_space(own.folder).classes)
-    related = [hit for hit in result.hits if body.include_unrelated or not _is_unrelated(hit, classes)]
-    if len(related) == len(result.hits):
-        return first_hits(result, body.k), False
-    if related and related[-1] is result.hits[-1]:
-        page = first_hits(result, body.k)
-        return replace(page, hits=[hit for hit in page.hits if not _is_unrelated(hit, classes)]), True
-    return replace(result, hits=related, next=None), True
+    space, page = read_space(own.folder), first_hits(result, body.k)
+    if body.include_unrelated or not result.hits:
+        return page, False
+    asked = {space.classes[space.class_list.position(name)] for name in body.classes or ()}
+    is_related = partial(_is_related, space, asked)
+    related, goes_on = list(filter(is_related, page.hits)), is_related(result.hits[-1])
+    left_out = len(related) < len(page.hits) or not goes_on
+    return replace(page, hits=related, next=page.next if goes_on else None), left_out
 
 
 def _contacts(own: Services, result: Result) -> dict[str, str]:
