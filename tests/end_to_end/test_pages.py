@@ -96,7 +96,7 @@ def add_filter(page, field, sign, value):
 def test_a_search_is_filtered_opened_and_downloaded_and_lives_in_its_address(world):
     def ids(**where):
         (result,) = world.client.search(classes="car", k=200, scope=Scope(owners="quiet", where=where))
-        return [hit.id for hit in result.hits if not hit.weak]
+        return [hit.id for hit in result.hits if not hit.weak or "car" in hit.classes]
 
     with tab(world.browser, world.link) as page:
         names, asked = page.locator("#hits .name"), []

@@ -21,7 +21,9 @@ NAMES = [
 
 def test_a_legend_has_every_entry_whole_and_inside_the_picture():
     settings = [f"a recipe with a very long name, number {number}" for number in range(30)]
-    summaries = [Summary({"bits": "32", "recipe": s}, "mean", 1, {"MAP": Spread(1, None)}) for s in settings]
+    summaries = [
+        Summary({"bits": "32", "recipe": s}, "mean", 32, 1, {"MAP": Spread(1, None)}) for s in settings
+    ]
     plots.sweep(figure := Figure(layout="constrained"), summaries, "MAP")
     figure.draw_without_rendering()
     (legend,) = figure.legends

@@ -44,7 +44,7 @@ def _legend(figure: Figure, styles: dict[str, dict[str, Any]], title: str, where
     place: Any = f"outside lower {where}"
     for columns in range(min(len(names), _MOST_COLUMNS), 0, -1):
         legend = figure.legend(lines, names, title=title, loc=place, ncols=columns)
-        width, height = legend.get_window_extent().size / figure.dpi
+        width, height = (pixels / figure.dpi for pixels in legend.get_window_extent().size)
         if width < room - _LINE or columns == 1:
             break
         legend.remove()
