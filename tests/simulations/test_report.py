@@ -8,7 +8,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from federating import CLASSES, hashfed
-from hashfed_sim.report import plots
+from hashfed_sim.report import comparisons
 from hashfed_sim.report.results import Spread, Summary
 from simulating import owner, write_federation
 
@@ -24,7 +24,7 @@ def test_a_legend_has_every_entry_whole_and_inside_the_picture():
     summaries = [
         Summary({"bits": "32", "recipe": s}, "mean", 32, 1, {"MAP": Spread(1, None)}) for s in settings
     ]
-    plots.sweep(figure := Figure(layout="constrained"), summaries, "MAP")
+    comparisons.sweep(figure := Figure(layout="constrained"), summaries, "MAP")
     figure.draw_without_rendering()
     (legend,) = figure.legends
     assert [text.get_text().replace("\n", " ") for text in legend.get_texts()] == settings
