@@ -217,9 +217,7 @@ class Broker:
                 hold=terms.hold,
                 online=presence.online,
                 previews=terms.previews,
-                contact=""
-                if not allows(terms.policy, name, caller.name)
-                else terms.contact[:MAX_CONTACT_CHARACTERS],
+                contact="" if shut_out else terms.contact[:MAX_CONTACT_CHARACTERS],
             )
         return listed
 

@@ -35,6 +35,7 @@ _MOST_CLASS_TERM = round(_CLASS_WEIGHT / 2 * SCORE_UNIT)
 _CLASS_ALONE_WEIGHT = 0.6
 _KNEE = SCORE_UNIT * 3 // 8
 _STEEPNESS = 3
+_SHIFT = (COSINE_UNIT * GAIN_UNIT // SCORE_UNIT).bit_length() - 1
 _LINEAR_CHANCE = (_KNEE + (CHANCE_SCORE * SCORE_UNIT - _KNEE) / _STEEPNESS) / SCORE_UNIT
 _MAX_CLASS_FACTOR = 2**36
 _CHUNK = 256
@@ -62,7 +63,7 @@ class Scale(NamedTuple):
         return int(_LINEAR_CHANCE * GAIN_UNIT * COSINE_UNIT) // self.gain
 
     def scores(self, cosines: DetailScores) -> DetailScores:
-        linear = (cosines - self.level) * self.gain // (COSINE_UNIT * GAIN_UNIT // SCORE_UNIT)
+        linear = (cosines - self.level) * self.gain >> _SHIFT
         return np.asarray(linear + (_STEEPNESS - 1) * np.maximum(linear - _KNEE, 0))
 
     def near(self, unrelated: int) -> "Scale":
@@ -117,6 +118,10 @@ class ContentQuery:
         if has_gap(self.within, level):
             return self.other.near(level)
         return own if abs(level - self.within) < own.room // 3 else Scale(level, own.gain)
+
+    def formula(self, quantizer: Quantizer) -> tuple[int, ...]:
+        """The numbers in `Scale.scores` and `class_terms`, for the kernel, which does the same sums."""
+        return *self.scale_for(quantizer), _SHIFT, _KNEE, _STEEPNESS, self.class_factor, _MOST_CLASS_TERM
 
     def class_terms(self, class_scores: ArrayLike) -> DetailScores:
         """What these integer class scores add to content scores. A higher one never adds less."""

@@ -70,10 +70,6 @@ class Fields:
             wanted[numbers], most = True, min(most, int(counts[numbers].sum()))
         return wanted, most
 
-    def passing(self, where: Filter) -> NDArray[np.bool_]:
-        met = np.append(0, self.wanted(where)[0][self.numbers.values].cumsum())
-        return np.asarray(np.diff(met[self.numbers.starts]) == len(where))
-
     @cached_property
     def _census(self) -> tuple[dict[str, dict[str, int]], NDArray[np.intp]]:
         """Each pair's number by its name and value, and how many items have it."""

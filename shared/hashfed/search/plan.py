@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hashfed.errors import HashfedError
 from hashfed.filters import Filter
 from hashfed.query import Query
+from hashfed.search.details import ContentTables
 from hashfed.search.kernel import library
 from hashfed.search.kernel.library import HIT, CPlan, CSegment, HitRecords, address_of
 from hashfed.search.ragged import unpacked_ids
@@ -116,6 +117,27 @@ class ScanPlan:
             raise MemoryError
         found: list[int] = counts[:]
         return hits[: sum(found)], found
+
+    def best_of_details(
+        self, number: int, tables: ContentTables, query: Query, place: int, k: int, least: int
+    ) -> HitRecords:
+        """The best k of one segment by content, in no order, for the query at this place in the batch."""
+        segment, cursor = self.segments[number], query.cursor(place)
+        assert segment.details
+        probe, hits = tables.probe(segment.details), np.empty(min(k, segment.size), HIT)
+        weights = query.weights.rounded[segment.group.classes][place].tobytes()
+        after = np.array((*cursor[:2], 0, 0, 0, 0), HIT).tobytes() if cursor else None
+        count = library.search_details(
+            addressof(self._struct),
+            number,
+            addressof(probe),
+            weights,
+            len(hits),
+            least,
+            after,
+            _start_of(hits),
+        )
+        return hits[:count]
 
     def ids(self, hits: HitRecords) -> list[Any]:
         if not len(hits):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from ctypes import addressof
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 from hashfed.detail.quantizer import Quantizer
 from hashfed.errors import HashfedError
 from hashfed.items import Id, tie_hashes
+from hashfed.search.details import DetailBlocks
 from hashfed.search.fields import Fields
 from hashfed.search.kernel.library import CSegment, address_of, find_rows
 from hashfed.search.ragged import Ragged, packed_ids
 from hashfed.search.tree import Axes, Tree, Words
 from hashfed.space.scoring import Codes
 from hashfed.storage import Indices
-
-if TYPE_CHECKING:
-    from hashfed.detail.scan import DetailScan
 
 
 class Source(NamedTuple):
@@ -102,7 +100,7 @@ class Segment:
     by_tie: NDArray[np.uint32]
     tree: Tree
     fields: Fields | None
-    details: "DetailScan | None"
+    details: DetailBlocks | None
     counts: NDArray[np.int64]
     """Its live items, by the number of their source."""
     alive: NDArray[np.bool_] | None = None
@@ -125,13 +123,14 @@ class Segment:
             )
         if quantizer := parts[0].quantizer:
             codes = np.concatenate([part.details for part in parts if part.details is not None])
-            details = detail_scan(quantizer, codes[rows])
+            details = DetailBlocks.of(quantizer, codes[rows])
         return cls(parts[0].group, keys, by_tie, tree, fields, details, np.bincount(keys.sources)), rows
 
     def loose(self) -> LooseItems:
         """All of its rows, with the removed ones."""
-        scan, quantizer = self.details, None if self.details is None else self.details.quantizer
-        details = None if scan is None else scan.codes_at(np.arange(self.rows))
+        details, quantizer = None, None
+        if self.details:
+            details, quantizer = self.details.codes_at(np.arange(self.rows)), self.details.quantizer
         return LooseItems(self.group, self.keys, self.tree.codes(), self.fields, details, quantizer)
 
     @property
@@ -172,10 +171,3 @@ class Segment:
         """The live rows of these sources."""
         here = [number for number in sources if number < len(self.counts) and self.counts[number]]
         return np.flatnonzero(np.isin(self.keys.sources, here) & self.live_mask() if here else ())
-
-
-def detail_scan(quantizer: Quantizer, codes: Codes) -> "DetailScan":
-    # It loads faiss, which only detail codes need.
-    from hashfed.detail.scan import DetailScan
-
-    return DetailScan(quantizer, codes)

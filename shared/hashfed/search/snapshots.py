@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from hashfed.detail.quantizer import Quantizer
 from hashfed.errors import HashfedError
 from hashfed.search.catalog import Catalog
+from hashfed.search.details import DetailBlocks
 from hashfed.search.fields import Fields
 from hashfed.search.ragged import Ragged
-from hashfed.search.segment import ItemKeys, Segment, SegmentGroup, Source, detail_scan
+from hashfed.search.segment import ItemKeys, Segment, SegmentGroup, Source
 from hashfed.search.tree import Axes, Tree
 from hashfed.search.view import CatalogView
 from hashfed.space.codespace import CodeSpace
@@ -106,9 +107,9 @@ def _arrays(segment: Segment) -> dict[str, NDArray[Any]]:
     arrays |= {"axes": tree.axes.signs, "leaves": tree.leaves, "boxes": tree.boxes, "starts": tree.starts}
     if segment.fields:
         arrays["pair_starts"], arrays["pairs"] = segment.fields.numbers
-    if (scan := segment.details) is not None:
-        arrays["details"] = scan.codes_at(np.arange(segment.rows))
-        arrays["quantizer"] = np.frombuffer(scan.quantizer.to_bytes(), np.uint8)
+    if segment.details:
+        arrays["details"] = segment.details.blocks
+        arrays["quantizer"] = np.frombuffer(segment.details.quantizer.to_bytes(), np.uint8)
     return arrays
 
 
@@ -121,5 +122,5 @@ def _segment(group: SegmentGroup, pairs: list[list[str]] | None, arrays: Arrays)
             [(name, value) for name, value in pairs], Ragged(arrays["pair_starts"], arrays["pairs"])
         )
     if "details" in arrays:
-        details = detail_scan(Quantizer.from_bytes(arrays["quantizer"].tobytes()), arrays["details"])
+        details = DetailBlocks(Quantizer.from_bytes(arrays["quantizer"].tobytes()), arrays["details"])
     return Segment(group, keys, arrays["by_tie"], tree, fields, details, arrays["counts"])

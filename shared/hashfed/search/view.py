@@ -143,15 +143,15 @@ class CatalogView:
         fields, details = [NO_FIELDS] * len(hits), [b""] * len(hits)
         numbers = hits["segment"].tolist()
         for number in set(numbers):
-            segment, scan = plan.segments[number], plan.segments[number].details
-            compared = scan is not None and class_scores[numbers.index(number)] is not None
+            segment = plan.segments[number]
+            compared = class_scores[numbers.index(number)] is not None
             if segment.fields or compared:
                 places = np.flatnonzero(hits["segment"] == number)
                 rows = hits["row"][places].astype(np.intp)
                 if segment.fields:
                     _fill(fields, places, segment.fields.at(rows))
-                if scan is not None and compared:
-                    _fill(details, places, unstacked(scan.codes_at(rows)))
+                if segment.details and compared:
+                    _fill(details, places, unstacked(segment.details.codes_at(rows)))
         owners, modalities = zip(*map(self.sources.__getitem__, hits["source"].tolist()), strict=True)
         classes = map([segment.group.classes for segment in plan.segments].__getitem__, numbers)
         items = items_from(modalities, plan.ids(hits), unstacked(plan.codes(hits)), classes, fields, details)

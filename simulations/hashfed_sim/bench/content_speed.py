@@ -1,6 +1,7 @@
-"""The detail scan beside `faiss.IndexFlatIP`, on made-up vectors and one thread."""
+"""Search by content beside `faiss.IndexFlatIP`, on made-up vectors and one thread."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from time import process_time
 
 import faiss
@@ -9,11 +10,14 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from hashfed.detail.quantizer import Quantizer
-from hashfed.detail.query import ContentQuery, content_scores
 from hashfed.detail.reference import Reference
-from hashfed.detail.scan import DetailScan, Offsets
 from hashfed.errors import HashfedError
-from hashfed.space.scoring import Codes
+from hashfed.items import ItemBatch
+from hashfed.query import ClassWeights, Query
+from hashfed.search.catalog import Catalog
+from hashfed.search.matches import batch_scores
+from hashfed.search.view import CatalogView
+from hashfed.space.codespace import CodeSpace
 from hashfed.tables import Table
 from hashfed_sim.bench.content_data import Vectors
 from hashfed_sim.bench.options import say
@@ -37,6 +41,12 @@ def _draw(rng: np.random.Generator, subjects: Vectors, count: int) -> tuple[Vect
     return rows / np.linalg.norm(rows, axis=1, keepdims=True), chosen % _CLASSES
 
 
+def _probabilities(rng: np.random.Generator, classes: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Those of an encoder that gives the true class about two thirds."""
+    weights = rng.gamma(np.where(classes[:, None] == np.arange(_CLASSES), 2, 0.05))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
 def speed_table(quick: bool) -> Table:
     items, rng = _CHUNK if quick else 100 * _CHUNK, np.random.default_rng(0)
     sizes = np.arange(1, _DIMENSION + 1) ** -0.5
@@ -50,38 +60,40 @@ def speed_table(quick: bool) -> Table:
         flat.add(vectors)
         coded.append(quantizer.encode(vectors))
         labelled.append(labels)
-    codes, classes = np.concatenate(coded), np.concatenate(labelled)
-    scan, reference = DetailScan(quantizer, codes), Reference.fit("made-up", {"image": sample}, ["image"])
+    space = CodeSpace.build(_CLASSES, 64)
+    class_codes = space.encode(_probabilities(rng, np.concatenate(labelled)))
+    batch = ItemBatch("image", _CLASSES, range(items), class_codes, None, np.concatenate(coded))
+    catalog = Catalog(space, {"": {"image": quantizer}})
+    catalog.put("", batch)
+    view, reference = catalog.view(), Reference.fit("made-up", {"image": sample}, ["image"])
     asked, asked_classes = _draw(rng, subjects, _QUERIES)
     # Half of the queries are about nothing in the collection, so that no item stands out.
     asked[::2] = _draw(rng, np.zeros_like(subjects), _QUERIES // 2)[0]
-    queries = [reference.query(vector, "image").with_classes(0.5) for vector in asked]
-
-    def class_terms(number: int) -> Offsets:
-        query = queries[number]
-        return Offsets(
-            lambda rows: query.class_terms(classes[rows] == asked_classes[number]), query.class_factor
-        )
-
+    by_content, by_both = [], []
+    for vector, weights in zip(asked, space.weights(_probabilities(rng, asked_classes)), strict=True):
+        content, rounded = reference.query(vector, "image"), ClassWeights.of(space, weights)
+        by_content.append(Query(rounded, content=[content]))
+        by_both.append(Query(rounded, content=[content.with_classes(rounded.scale[0])]))
     searches: list[Search] = [
         lambda number, k: flat.search(asked[number : number + 1], k),
-        lambda number, k: scan.best(queries[number], k),
-        lambda number, k: scan.best(queries[number], k, offsets=class_terms(number)),
+        lambda number, k: view.search(replace(by_content[number], k=k)),
+        lambda number, k: view.search(replace(by_both[number], k=k)),
     ]
     table = Table(
         f"One query at a time among {items:,} items of {_DIMENSION} dimensions, on one thread",
         ["match", "k", "faiss ms", "hashfed ms", "times the speed", "faiss bytes", "hashfed bytes"],
-        note=f"Each time is the best of {_ROUNDS} rounds, and bytes are for one item. faiss searches float "
-        "vectors by content alone. hashfed's hits equalled those of scoring every code.",
+        note=f"Each time is the best of {_ROUNDS} rounds, and bytes are for one detail code. faiss searches "
+        "float vectors by content alone. hashfed's hits equalled those of scoring every code.",
     )
     with threadpool_limits(1):
-        _check(scan, codes, queries[:2], [class_terms(0), class_terms(1)])
+        for query in (*by_content[:2], *by_both[:2]):
+            _check(view, batch, quantizer, replace(query, k=100))
         for k in (10, 100):
             # Taking turns spreads any drift in the machine's speed over all of them.
             rounds = [[_milliseconds(search, k) for search in searches] for _ in range(_ROUNDS)]
             peer, *ours = np.min(rounds, axis=0).tolist()
             for name, time in zip(("content", "both"), ours, strict=True):
-                table.add(name, k, peer, time, peer / time, flat.code_size, round(scan.nbytes / items))
+                table.add(name, k, peer, time, peer / time, flat.code_size, quantizer.width)
     return table
 
 
@@ -92,11 +104,8 @@ def _milliseconds(search: Search, k: int) -> float:
     return (process_time() - started) * 1000 / _QUERIES
 
 
-def _check(scan: DetailScan, codes: Codes, queries: list[ContentQuery], terms: list[Offsets]) -> None:
-    for query, offsets, content in zip(
-        queries, terms, content_scores(queries, scan.quantizer, codes), strict=True
-    ):
-        for given, scores in ((None, content), (offsets, content + offsets.at(np.arange(len(codes))))):
-            expected = (scores >= np.partition(scores, -100)[-100]).nonzero()[0]
-            if not np.array_equal(np.sort(scan.best(query, 100, offsets=given)[0]), expected):
-                raise HashfedError("The scan missed a hit, so the timings are void. Report this.")
+def _check(view: CatalogView, batch: ItemBatch, quantizer: Quantizer, query: Query) -> None:
+    scores = batch_scores(query, [0], batch, {"image": quantizer})[0]
+    assert scores is not None
+    if [match.score for match in view.search(query)[0]] != np.sort(scores[0])[: -query.k - 1 : -1].tolist():
+        raise HashfedError("The scan missed a hit, so the timings are void. Report this.")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hashfed import HashfedError
-from hashfed.detail.scan import DetailScan
+from hashfed.search.plan import ScanPlan
 from hashfed_sim.bench import content
 from hashfed_sim.bench.content_data import recall
 from hashfed_sim.bench.options import BenchOptions
@@ -34,8 +34,8 @@ def test_the_quick_benchmark_measures_classes_owners_and_disclosure(public_data)
 def test_the_speed_part_needs_no_data_and_notices_a_missed_hit(monkeypatch):
     (rows,) = records(Path("unused"), "speed", quick=True)
     assert all(row["hashfed ms"] > 0 and row["hashfed bytes"] < row["faiss bytes"] / 6 for row in rows)
-    best = DetailScan.best
-    monkeypatch.setattr(DetailScan, "best", lambda scan, query, k, **more: best(scan, query, k - 1, **more))
+    best = ScanPlan.best_of_details
+    monkeypatch.setattr(ScanPlan, "best_of_details", lambda *arguments: best(*arguments)[1:])
     with pytest.raises(HashfedError, match="missed a hit"):
         records(Path("unused"), "speed", quick=True)
 

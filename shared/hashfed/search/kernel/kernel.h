@@ -18,6 +18,15 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+#if defined __x86_64__
+#include <immintrin.h>
+#define AVX2 __attribute__((target("avx2,popcnt")))
+#define AVX512 __attribute__((target("avx2,popcnt,avx512f,avx512bw,avx512bitalg")))
+#define LOAD(at) _mm256_loadu_si256((const __m256i *)(at))
+#elif defined __aarch64__
+#include <arm_neon.h>
+#endif
+
 enum { FAN = 32, MOST_AXES = 128, MOST_BITS = 1024, MOST_LEVELS = 7 };
 
 typedef struct {
@@ -49,20 +58,29 @@ typedef struct {
 } Segment;
 
 typedef struct {
+    const Segment *segments;
+    int64_t count;
+    const int32_t *owners; /* For each source, its owner's number, or -1 to leave it out. Null takes all. */
+    int64_t owner_count;
+    int64_t conditions; /* The number of fields in the filter. */
+    int64_t sparse; /* Few items pass, so a leaf's items are tested before its codes are scored exactly. */
+    int64_t instructions;
+} Plan;
+
+typedef struct {
     int64_t score;
     uint64_t tie;
-    uint32_t segment, row, source, unused;
+    uint32_t segment, row, source;
+    int32_t by_class; /* Only where the detail code was compared. */
 } Hit;
 
 /* One query, ready for the segments that have one set of axes and one revision. */
 typedef struct {
     int32_t bits, bytes, axes, shift;
-    /* A code scores `top`, less a loss for each half of each byte. Costs are losses in steps, rounded down.
-     */
+    /* A code scores `top`, less a loss for each half of each byte. Costs are losses in whole steps. */
     int32_t top, step, losses[MOST_BITS / 8][2][16];
     _Alignas(64) uint8_t costs[2][MOST_BITS / 8][2 * 16];
-    /* A Hamming query: each byte for each lane, and its distance to each axis in steps, rounded down and up.
-     */
+    /* A Hamming query: each byte for each lane, and its steps from each axis, rounded down and up. */
     uint8_t code[MOST_BITS / 8][FAN], down[MOST_AXES], up[MOST_AXES];
     /* A weighted query: a bound is `base` plus each factor times one row of the box. */
     int32_t base, terms, factors[MOST_AXES], rows[MOST_AXES];
@@ -90,3 +108,26 @@ INLINE int32_t distance(const uint32_t *a, const uint32_t *b, int64_t words) {
 }
 
 INLINE int64_t parents(int64_t children) { return (children + FAN - 1) / FAN; }
+
+INLINE int passes(const Plan *plan, const Segment *segment, int64_t row) {
+    if ((segment->alive && !segment->alive[row]) || (plan->owners && plan->owners[segment->sources[row]] < 0))
+        return 0;
+    int64_t met = 0;
+    if (plan->conditions)
+        for (int64_t at = segment->pair_starts[row]; at < segment->pair_starts[row + 1]; at++)
+            met += segment->wanted[segment->pairs[at]];
+    return met == plan->conditions;
+}
+
+INLINE int any_passes(const Plan *plan, const Segment *segment, int64_t row, int64_t end) {
+    while (row < end && !passes(plan, segment, row)) row++;
+    return row < end;
+}
+
+INLINE int32_t class_score(const Probe *p, const Segment *segment, uint64_t place) {
+    const uint8_t *lane = segment->leaves + place / FAN * FAN * p->bytes + place % FAN;
+    int32_t score = p->top;
+    for (int byte = 0; byte < p->bytes; byte++, lane += FAN)
+        score -= p->losses[byte][0][*lane >> 4] + p->losses[byte][1][*lane & 15];
+    return score;
+}

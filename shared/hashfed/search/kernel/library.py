@@ -1,4 +1,4 @@
-"""The kernel's functions and structures, as kernel.h and scan.c declare them."""
+"""The kernel's functions and structures, as its C files declare them."""
 
 import ctypes
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from hashfed.search.kernel.compiling import FOLDER, library_path
 FAN = 32
 MOST_AXES = 128
 HIT = np.dtype(
-    [("score", "i8"), ("tie", "u8"), ("segment", "u4"), ("row", "u4"), ("source", "u4"), ("unused", "u4")]
+    [("score", "i8"), ("tie", "u8"), ("segment", "u4"), ("row", "u4"), ("source", "u4"), ("by_class", "i4")]
 )
 HitRecords = NDArray[np.void]
 
@@ -53,12 +53,20 @@ class CPlan(Structure):
     _fields_ = _fields("*segments count *owners owner_count conditions sparse instructions")
 
 
+class CContentProbe(Structure):
+    _fields_ = _fields(
+        "*blocks bytes *products *costs top step *centres "
+        "level gain shift knee steepness class_factor most_class_term"
+    )
+
+
 build_tree = _function("build_tree", "*axes *codes count *order *boxes")
 find_rows = _function("find_rows", "*segment count *order *ties *sources *id_starts *ids *rows")
 take_ragged = _function("take_ragged", "*starts *values size *rows count *out")
 read_ids = _function("read_ids", "*segments *hits count *out room")
 read_codes = _function("read_codes", "*segments *hits count *out")
 search = _function("search", "*plan *weights queries hamming k least *after *rooms *hits *counts")
+search_details = _function("search_details", "*plan number *probe *weights k least *after *hits")
 
 best_instructions = _function("best_instructions", "")()
 """0 is plain C, 1 is AVX2 or NEON, and 2 is AVX-512. The processor runs every one up to this."""

@@ -1,16 +1,6 @@
 /* The exact search: the most promising nodes first, until no bound reaches the score of the k-th hit. */
 #include "kernel.h"
 
-typedef struct {
-    const Segment *segments;
-    int64_t count;
-    const int32_t *owners; /* For each source, its owner's number, or -1 to leave it out. Null takes all. */
-    int64_t owner_count;
-    int64_t conditions; /* The number of fields in the filter. */
-    int64_t sparse; /* Few items pass, so a leaf's items are tested before its codes are scored exactly. */
-    int64_t instructions;
-} Plan;
-
 /* A score, a tie and a row among all segments, in one number. The lowest is the best hit. */
 typedef unsigned __int128 Key;
 enum { TOP_SCORE = (1 << 30) + 1, ORDERED_NODES = 2 };
@@ -88,16 +78,6 @@ static void settle(Search *s) {
     if (s->kept >= s->k) s->kept = s->k, s->limit = s->keys[s->k - 1], set_least(s, score_of(s->limit));
 }
 
-INLINE int passes(const Plan *plan, const Segment *segment, int64_t row) {
-    if ((segment->alive && !segment->alive[row]) || (plan->owners && plan->owners[segment->sources[row]] < 0))
-        return 0;
-    int64_t met = 0;
-    if (plan->conditions)
-        for (int64_t at = segment->pair_starts[row]; at < segment->pair_starts[row + 1]; at++)
-            met += segment->wanted[segment->pairs[at]];
-    return met == plan->conditions;
-}
-
 static void take_items(Search *s, const Segment *segment, int64_t place, int32_t score) {
     int64_t row = segment->starts[place];
     const int64_t end = segment->starts[place + 1];
@@ -118,12 +98,6 @@ static void take_items(Search *s, const Segment *segment, int64_t place, int32_t
     }
 }
 
-static int any_passes(const Plan *plan, const Segment *segment, int64_t leaf) {
-    for (int64_t row = segment->starts[leaf * FAN]; row < segment->starts[(leaf + 1) * FAN]; row++)
-        if (passes(plan, segment, row)) return 1;
-    return 0;
-}
-
 INLINE int highest(const int32_t *values, uint32_t mask) {
     int best = __builtin_ctz(mask);
     for (; mask; mask &= mask - 1)
@@ -132,15 +106,13 @@ INLINE int highest(const int32_t *values, uint32_t mask) {
 }
 
 static void scan_leaf(Search *s, const Segment *segment, int64_t leaf, uint32_t codes) {
-    const Probe *p = &s->probe;
-    const uint8_t *bytes = segment->leaves + leaf * p->bytes * FAN;
+    if (s->plan->sparse &&
+        !any_passes(s->plan, segment, segment->starts[leaf * FAN], segment->starts[(leaf + 1) * FAN]))
+        return;
     for (; codes; codes &= codes - 1) {
-        const int lane = __builtin_ctz(codes);
-        int32_t score = p->top;
-        for (int byte = 0; byte < p->bytes; byte++)
-            score -= p->losses[byte][0][bytes[byte * FAN + lane] >> 4] +
-                     p->losses[byte][1][bytes[byte * FAN + lane] & 15];
-        if (score >= s->least) take_items(s, segment, leaf * FAN + lane, score);
+        const int64_t place = leaf * FAN + __builtin_ctz(codes);
+        const int32_t score = class_score(&s->probe, segment, place);
+        if (score >= s->least) take_items(s, segment, place, score);
     }
 }
 
@@ -157,9 +129,7 @@ static void scan_leaves(Search *s, const Segment *segment, int64_t node, const i
         leaves ^= taken;
         for (uint32_t left = sieve(&s->probe, first, taken, s->budget, codes); left; left &= left - 1) {
             const int child = __builtin_ctz(left);
-            if (bounds[child] >= s->least &&
-                (!s->plan->sparse || any_passes(s->plan, segment, node * FAN + child)))
-                scan_leaf(s, segment, node * FAN + child, codes[child]);
+            if (bounds[child] >= s->least) scan_leaf(s, segment, node * FAN + child, codes[child]);
         }
     }
 }

@@ -143,8 +143,6 @@ INLINE uint32_t leaf_plain(const Probe *p, const uint8_t *leaf, int bytes, int32
 SIEVE(sieve_plain, , leaf_plain)
 
 #ifdef __aarch64__
-#include <arm_neon.h>
-
 INLINE uint32_t leaf_neon(const Probe *p, const uint8_t *leaf, int bytes, int32_t budget) {
     const uint16x8_t lanes = {1, 2, 4, 8, 16, 32, 64, 128};
     uint16x8_t sums[4] = {0};
@@ -169,11 +167,6 @@ SIEVE(sieve_neon, , leaf_neon)
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2,popcnt")))
-#define AVX512 __attribute__((target("avx2,popcnt,avx512f,avx512bw,avx512bitalg")))
-#define LOAD(at) _mm256_loadu_si256((const __m256i *)(at))
 
 AVX2 INLINE uint32_t stored_avx2(const __m256i *scores, int32_t least, int32_t *out) {
     uint32_t mask = 0;
