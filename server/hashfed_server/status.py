@@ -8,8 +8,8 @@ from hashfed.space.revisions import history
 from hashfed.tables import Table, moment
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.flower import Status
-from hashfed_server.broker.listing import SERVING, ListedBroker, list_brokers
 from hashfed_server.broker.metrics import OwnerPresence
+from hashfed_server.broker.several.listing import SERVING, ListedBroker, list_brokers
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.recovery import RECOVER
 

@@ -22,8 +22,8 @@ from hashfed.trust import certificates
 from hashfed.trust.invites import address
 from hashfed_server.authority import replacement
 from hashfed_server.authority.files import KEY_FILE, NEXT_FILE
-from hashfed_server.broker.listing import SERVING, list_brokers
 from hashfed_server.broker.metrics import BrokerStatus
+from hashfed_server.broker.several.listing import SERVING, list_brokers
 from hashfed_server.folder import SETTINGS_FILE, STATE_FOLDER, CoordinatorFolder
 from hashfed_server.moving import chosen_database, settings_naming
 from hashfed_server.serving import listen

@@ -1,5 +1,6 @@
 """Everyday accidents lose nothing and disclose nothing."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -234,7 +235,7 @@ def test_classes_without_proof_wait_for_the_operator_and_nothing_stale_is_served
         search(federation).missing == {"north": "not ready"}
         and "classes recover" in owner_status(north).text()
     )
-    federation.broker.metrics.write({"north": federation.broker._presence("north")})
+    asyncio.run(federation.broker.report())
     assert "classes recover" in hashfed("coordinator", "status", "-d", tmp_path / "restored").stdout
     assert "FAILED classes" in hashfed("coordinator", "doctor", "-d", tmp_path / "restored", ok=False).stdout
     hashfed("coordinator", "classes", "recover", north.space_file, "-d", tmp_path / "restored")

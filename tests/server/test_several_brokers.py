@@ -132,6 +132,19 @@ def test_a_broker_that_could_not_read_a_change_declines_until_it_has(federation,
     assert len(search(asker).hits) == 19
 
 
+def test_a_broker_that_is_cut_off_serves_only_searches_and_shuts_nobody_out(federation, pair):
+    federation.admit("late")
+    with patch.object(pair.added._follower, "_tokens", side_effect=OutageError("away")):
+        assert pair.wait(pair.added.receive(federation.key("asker"), reading=True)).name == "asker"
+        for name, call in [
+            ("asker", {}),
+            ("asker", {"reading": True, "choosy": True}),
+            ("late", {"reading": True}),
+        ]:
+            with pytest.raises(DeclinedError, match="its database"):
+                pair.wait(pair.added.receive(federation.key(name), **call))
+
+
 def test_searches_wait_for_a_new_edition_only_once_its_owner_has_been_told(federation, pair, monkeypatch):
     loading, replace = {broker: threading.Event() for broker in (pair.first, pair.added)}, Catalog.replace
 

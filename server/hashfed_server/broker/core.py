@@ -14,12 +14,12 @@ from hashfed.trust.policy import allows
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import FIRST_BROKER, MAX_CONTACT_CHARACTERS, MAX_PREVIEW_BYTES, check_item
 from hashfed.wire.queries import received_request
-from hashfed_server.broker.following import Follower
 from hashfed_server.broker.metrics import BrokerMetrics, BrokerStatus, OwnerPresence
 from hashfed_server.broker.outcomes import note_gaps
-from hashfed_server.broker.peers import Peers
 from hashfed_server.broker.published import Published
 from hashfed_server.broker.searching import Searcher
+from hashfed_server.broker.several.following import Follower
+from hashfed_server.broker.several.peers import Peers
 from hashfed_server.broker.snapshot import Snapshot
 from hashfed_server.broker.streams import Stream
 from hashfed_server.folder import SNAPSHOT_FOLDER, CoordinatorFolder
@@ -65,8 +65,7 @@ class Broker:
         self._searcher = Searcher(self._published, self._ask, self.audit)
         self._ahead: set[str] = set()
         self._streams: dict[str, Stream] = {}
-        self._elsewhere: set[str] = set()
-        """The owners that answer questions, and had a stream to another broker but not to this one."""
+        self._elsewhere = self._attached_elsewhere()
 
     def close(self) -> None:
         """End the search threads, where the process outlives the broker."""
@@ -265,10 +264,16 @@ class Broker:
         self._follow_roster()
         await asyncio.to_thread(self._write_reports, facts)
         published.quota = peers.quota
-        absent = ((name, published.terms.get(name)) for name in peers.attached - self._streams.keys())
-        self._elsewhere = {name for name, terms in absent if terms and (terms.hold or terms.previews)}
+        self._elsewhere = self._attached_elsewhere()
         for stream in self._streams.values() if peers.addresses != announced else ():
             stream.announce(peers.addresses)
+
+    def _attached_elsewhere(self) -> set[str]:
+        """The owners that answer questions, and have a stream to another broker but not to this one."""
+        absent = (
+            (name, self._published.terms.get(name)) for name in self._peers.attached - self._streams.keys()
+        )
+        return {name for name, terms in absent if terms and (terms.hold or terms.previews)}
 
     def _write_reports(self, facts: BrokerStatus) -> None:
         status = self.metrics.write(facts)

@@ -30,7 +30,7 @@ def broker(
     if port is None:
         context.fail("Missing option '--port'.")
     start_logging(as_json=json_logs)
-    from hashfed_server.broker.added import serve_added
+    from hashfed_server.broker.several.added import serve_added
     from hashfed_server.folder import SETTINGS_FILE, STATE_FOLDER
 
     if (folder / SETTINGS_FILE).exists():

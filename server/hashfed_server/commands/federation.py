@@ -130,7 +130,7 @@ def invite(
 @app.command()
 def status(as_json: AsJson = False, folder: Folder = HERE) -> None:
     """Show each owner's state, items and revision, and how far each broker is behind."""
-    from hashfed_server.broker.listing import broker_table
+    from hashfed_server.broker.several.listing import broker_table
     from hashfed_server.status import federation_status
 
     found = federation_status(coordinator := open_folder(folder))

@@ -1,0 +1,1 @@
+"""What brokers need when several of them share one PostgreSQL database."""
