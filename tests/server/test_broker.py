@@ -186,6 +186,13 @@ def test_a_holder_that_breaks_a_later_query_crowds_nobody_out_of_an_earlier_one(
     assert ranked(query, north=north, south=south) == ([["s"], ["t"]], {"north": pb.GAP_MALFORMED})
 
 
+def test_a_holders_hits_past_its_limit_crowd_nobody_out():
+    north = answer([item("n1"), item("n2", flipped(1)), item("n3", flipped(2))])
+    north.max_k, south = 1, answer([item(f"s{bits}", flipped(bits)) for bits in (5, 6, 7)])
+    query = Query(ClassWeights.of(SPACE, CAR), k=3)
+    assert ranked(query, north=north, south=south) == ([["n1", "s5", "s6"]], {"north": pb.GAP_CAPPED})
+
+
 def test_a_batch_in_many_steps_gives_the_hits_of_single_searches(federation):
     for name, config in {"south": {"codes": "hold"}, "east": {"policy": {"max_k": 150}}}.items():
         put_codes(federation.admit(name, **config), SPACE, 300)

@@ -52,6 +52,10 @@ class Rankings:
         max_k = answer.max_k if answer and answer.HasField("max_k") else self._max_k.get(owner)
         return per_owner if max_k is None else min(max_k, per_owner or max_k)
 
+    def _room(self, number: int) -> dict[str, int]:
+        given = cursor.given if (cursor := self._query.cursor(number)) else {}
+        return {owner: max(0, limit - given.get(owner, 0)) for owner, limit in self._limits.items()}
+
     def rescored(self, held: HeldAnswers) -> Generator[None, None, list[ByOwner]]:
         """Returns the holders' matches for each query, and yields where other searches may have a turn."""
         self._answers = held.sound
@@ -62,7 +66,7 @@ class Rankings:
             if (work := work + (sound := len(held.sound)) * self._query.k) > _RESCORED_A_STEP and found:
                 work = 0
                 yield
-            found.append(held.matches(len(found), self._limits))
+            found.append(held.matches(len(found), self._room(len(found))))
             if len(held.sound) < sound:
                 found.clear()
         self.malformed = held.owners - held.sound.keys()
@@ -74,7 +78,7 @@ class Rankings:
         """Add the next query's ranking, and return its hits. `published` are within their owners' limits."""
         query, scale = self._query, float(self._query.weights.scale[number])
         given = dict(cursor.given) if (cursor := query.cursor(number)) else {}
-        room = {owner: max(0, limit - given.get(owner, 0)) for owner, limit in self._limits.items()}
+        room = self._room(number)
         best = published
         if held:
             best = merge([published, *(own[: room.get(owner)] for owner, own in held.items())], query.k)

@@ -1,10 +1,11 @@
 """Holders' answers, checked and scored again from their codes, so that no holder can raise its own hits."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hashfed.errors import HashfedError
 from hashfed.items import Item, ItemBatch, stacked, tie_hashes
@@ -30,56 +31,51 @@ class HeldAnswers:
             except HashfedError:
                 del self.sound[owner]
 
-    def matches(self, number: int, limited: Container[str]) -> dict[str, list[Match]]:
-        """Each holder's best matches for one query. `limited` are those whose hits may not all be taken.
+    def matches(self, number: int, room: Mapping[str, int]) -> dict[str, list[Match]]:
+        """Each holder's best matches for one query. `room` has the most that some of them may give.
 
         A holder that breaks the query leaves `sound`. All results before that are void, since its items
         may have crowded out others'.
         """
         offered = {owner: list(answer.found[number].items) for owner, answer in self.sound.items()}
         scores = self._class_scores(number, offered)
-        free = [own for owner, own in scores.items() if owner not in limited]
-        least = None
-        if not self._query.content and sum(map(len, free)) > (k := self._query.k):
-            least = np.partition(np.concatenate(free), -k)[-k]
+        takeable = [np.sort(own)[::-1][: room.get(owner)] for owner, own in scores.items()]
+        least = -(2**62)
+        if not self._query.content and sum(map(len, takeable)) > (k := self._query.k):
+            least = np.partition(np.concatenate(takeable), -k)[-k]
         found = {}
         for owner, own in scores.items():
             # Checking an item takes far longer than scoring it, so only those that can be hits are checked.
-            items = (
-                offered[owner] if least is None else list(compress(offered[owner], (own >= least).tolist()))
-            )
+            items = list(compress(offered[owner], (chosen := own >= least).tolist()))
             try:
-                found[owner] = self._checked(
-                    number, owner, items, own if least is None else own[own >= least]
-                )
+                found[owner] = self._checked(number, owner, items, own[chosen])
             except HashfedError:
                 del self.sound[owner]
         return found
 
-    def _class_scores(self, number: int, offered: Mapping[str, Sequence[pb.Item]]) -> dict[str, np.ndarray]:
+    def _class_scores(
+        self, number: int, offered: Mapping[str, Sequence[pb.Item]]
+    ) -> dict[str, NDArray[np.int64]]:
         """All the holders' codes are scored at once, for each revision's weights."""
         revisions, width, codes, classes = self._space.revisions, self._space.bits // 8, [], []
         for owner, items in offered.items():
-            own, counts = (
-                [item.code for item in items],
-                dict(enumerate(map(revisions.get, self.sound[owner].spaces))),
-            )
-            own_classes = [counts.get(item.space) for item in items]
-            if None in own_classes or set(map(len, own)) - {width}:
+            counts = {place: revisions.get(name, 0) for place, name in enumerate(self.sound[owner].spaces)}
+            own = [item.code for item in items]
+            own_classes = [counts.get(item.space, 0) for item in items]
+            if 0 in own_classes or set(map(len, own)) - {width}:
                 del self.sound[owner]
             else:
                 codes += own
                 classes += own_classes
         scores = np.zeros(len(codes), np.int64)
         for count in set(classes):
-            assert count is not None
             weights = self._query.weights.rounded[count][number : number + 1]
             np.copyto(scores, integer_scores(weights, stacked(codes))[0], where=np.equal(classes, count))
         ends = np.cumsum([len(offered[owner]) for owner in self.sound], dtype=int)
         return dict(zip(self.sound, np.split(scores, ends), strict=False))
 
     def _checked(
-        self, number: int, owner: str, messages: Sequence[pb.Item], scores: np.ndarray
+        self, number: int, owner: str, messages: Sequence[pb.Item], scores: NDArray[np.int64]
     ) -> list[Match]:
         if not messages:
             return []
@@ -87,7 +83,8 @@ class HeldAnswers:
         items = received_items(self._space, self.sound[owner].spaces, messages, quantizers)
         if len({item.key for item in items}) < len(items) or not all(_passes(query, item) for item in items):
             raise HashfedError("It repeated an item, or gave one that the filters rule out.")
-        matches, by_modality = [], defaultdict(list)
+        matches = []
+        by_modality: defaultdict[str, list[tuple[int, Item, int | None]]] = defaultdict(list)
         if query.content:
             for batch in ItemBatch.grouped(items):
                 whole, by_class = batch_scores(query, [number], batch, quantizers)

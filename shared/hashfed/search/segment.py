@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from ctypes import addressof
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,15 +147,14 @@ class Segment:
     @cached_property
     def struct(self) -> CSegment:
         tree, keys, pairs = self.tree, self.keys, self.fields.numbers if self.fields else (None, None)
-        arrays = tree.leaves, tree.boxes, tree.starts, keys.ties, self.by_tie, keys.sources, *keys.ids, *pairs
-        return CSegment(
-            tree.axes.address, self.rows, len(tree.starts) - 1, *map(address_of, (*arrays, self.alive))
-        )
+        arrays: list[NDArray[Any] | None] = [tree.leaves, tree.boxes, tree.starts, keys.ties, self.by_tie]
+        arrays += [keys.sources, *keys.ids, *pairs, self.alive]
+        return CSegment(tree.axes.address, self.rows, len(tree.starts) - 1, *map(address_of, arrays))
 
     def find(self, keys: ItemKeys) -> Indices:
         """The rows of those items that are here."""
         order, rows = keys.ties.argsort(), np.empty(len(keys.ties), np.intp)
-        arrays = order, keys.ties, keys.sources, *keys.ids, rows
+        arrays: list[NDArray[Any]] = [order, keys.ties, keys.sources, *keys.ids, rows]
         find_rows(addressof(self.struct), len(rows), *map(address_of, arrays))
         return np.unique(rows[rows >= 0])
 

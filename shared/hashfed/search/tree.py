@@ -3,6 +3,7 @@
 from ctypes import addressof
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ class Axes:
         self.signs = np.ascontiguousarray(signs, np.int16)
         count, self.bits = signs.shape
         inverse = np.ascontiguousarray(np.linalg.pinv(signs.astype(float), rtol=1e-2), np.float32)
-        self._arrays = words_of(np.packbits(signs > 0, axis=1)), self.signs, inverse
+        self._arrays: list[NDArray[Any]] = [words_of(np.packbits(signs > 0, axis=1)), self.signs, inverse]
         shift = max(0, self.bits.bit_length() - 8)
         self._struct = CAxes(self.bits, -(-self.bits // 32), count, shift, *map(address_of, self._arrays))
         self.address = addressof(self._struct)
@@ -77,8 +78,8 @@ class Tree:
         places[order] = np.arange(len(order))
         # Sorting numbers is several times faster than a stable argsort.
         ranked = np.sort(places[numbers] << np.uint64(32) | np.arange(len(keys), dtype=np.uint64))
-        leaves = np.ascontiguousarray(leaves.view(np.uint8).reshape(-1, FAN, width).transpose(0, 2, 1))
-        return cls(axes, leaves, boxes, starts), ranked.astype(np.uint32).astype(np.intp)
+        by_lane = np.ascontiguousarray(leaves.view(np.uint8).reshape(-1, FAN, width).transpose(0, 2, 1))
+        return cls(axes, by_lane, boxes, starts), ranked.astype(np.uint32).astype(np.intp)
 
     def codes(self) -> Words:
         """Each item's code."""

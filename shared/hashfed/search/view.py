@@ -80,7 +80,7 @@ class CatalogView:
             self.sources[number].owner
             for segment in self.segments
             if segment.details is None or not query.compares_with(segment.details.quantizer)
-            for number in np.flatnonzero(segment.counts * searched[: len(segment.counts)])
+            for number in np.flatnonzero(segment.counts * searched[: len(segment.counts)]).tolist()
         }
 
     def batches(self, most: int | None = None) -> Iterator[ItemBatch]:
