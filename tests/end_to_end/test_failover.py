@@ -1,6 +1,7 @@
 """PostgreSQL, `serve` and a broker without the authority's key, in real processes that are killed in turn."""
 
 import json
+import re
 import signal
 import time
 from contextlib import closing, contextmanager, suppress
@@ -154,8 +155,8 @@ def test_after_a_new_authority_the_added_broker_is_certified_again_without_a_res
     owners = federation.owners.values()
     federation.wait(lambda: all(read_identity(one).next_certificate for one in owners), "the next authority")
     assert "Certify again" in hashfed(COORDINATOR, "authority", "retire", "-d", path).stdout
-    command = next(line for line in federation.parties[ADDED_BROKER].log().splitlines() if "certify" in line)
-    hashfed(*command.split()[-5:], "-d", path)
+    fingerprint = re.findall(r"with the key (\w+)", federation.parties[ADDED_BROKER].log())[-1]
+    hashfed(COORDINATOR, "broker", "certify", federation.added_address, fingerprint, "-d", path)
     federation.wait(lambda: not any(read_identity(one).next_authority for one in owners), "the change")
     settle(federation)
     before = search(federation)

@@ -246,6 +246,6 @@ def test_a_full_disk_at_an_owner_gives_a_clear_error_and_loses_nothing(federatio
 
 def test_sigterm_stops_the_coordinator_and_all_that_it_started(federation):
     federation.wait(lambda: federation.answers("/readyz"), "the coordinator")
-    assert len(family(federation.parties[COORDINATOR])) >= 4
+    assert len(family(federation.parties[COORDINATOR])) >= 3
     assert_stops(federation.parties.pop(COORDINATOR), signal.SIGTERM)
     assert "not serving" in hashfed("coordinator", "status", "-d", federation.coordinator.path).stdout

@@ -213,7 +213,10 @@ class Database(BaseDatabase):
             try:
                 with self._poll_lock:
                     # Taking one from the pool would cost five times as much as the query.
-                    self._polling = self._polling or self._engine.raw_connection()
+                    if self._polling is None:
+                        self._polling = self._engine.raw_connection()
+                        # So that it closes with this object, and does not go back to a pool that lingers.
+                        self._polling.detach()
                     (cursor := self._polling.cursor()).execute(text)
                     return cursor.fetchall()
             except sqlite3.Error as error:

@@ -53,9 +53,9 @@ async def _serve(broker: Broker, where: str, credentials: "_Credentials") -> Non
             await asyncio.sleep(_CHECK_SECONDS)
             await asyncio.to_thread(credentials.fetch)
 
-    tls = grpc.dynamic_ssl_server_credentials(credentials.take(), credentials.take, True)
+    tls = grpc.dynamic_ssl_server_credentials(credentials.configuration(), credentials.changed, True)
     async with service.serving(broker, where, tls):
-        log.info("The broker is ready at %s.", credentials.name)
+        log.info("The broker is ready at %s, with the key %s.", credentials.name, credentials.fingerprint)
         await asyncio.gather(broker.run_maintenance(), keep_certified())
 
 
@@ -71,12 +71,14 @@ class _Credentials:
             self._key = certificates.key_from_pem(file.read_bytes())
         except ValueError as error:
             raise HashfedError(f"{file} is damaged. Delete it, and have the new key certified.") from error
+        self.fingerprint = certificates.fingerprint(self._key)
         self._chain: list[bytes] = []
+        self._in_use: list[bytes] = []
         folder.brokers.register(name, certificates.public_pem(self._key))
 
     def fetch(self) -> bool:
         """Whether there is a certificate to serve with."""
-        folder, fingerprint = self._folder, certificates.fingerprint(self._key)
+        folder, fingerprint = self._folder, self.fingerprint
         try:
             record = folder.brokers.all().get(self.name)
             if record is None or record.public_key != certificates.public_pem(self._key):
@@ -98,8 +100,11 @@ class _Credentials:
             self._trouble.warn(str(error))
         return bool(self._chain)
 
-    def take(self) -> grpc.ServerCertificateConfiguration:
-        own, authority = self._chain
+    def changed(self) -> grpc.ServerCertificateConfiguration | None:
+        return None if self._chain == self._in_use else self.configuration()
+
+    def configuration(self) -> grpc.ServerCertificateConfiguration:
+        own, authority = self._in_use = self._chain
         return grpc.ssl_server_certificate_configuration(
             [(certificates.key_to_pem(self._key), own)], authority
         )
