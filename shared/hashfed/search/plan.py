@@ -83,7 +83,7 @@ class ScanPlan:
     def best(self, query: Query, rooms: Numbers | None = None) -> tuple[HitRecords, list[int]]:
         """Each query's hits by class, end to end, and their counts. `rooms` are (queries, owners)."""
         queries = len(query)
-        if not self.most:
+        if not (self.most and queries):
             return np.empty(0, HIT), [0] * queries
         self.check(query)
         threads = min(queries, queries * (self.most + _ITEMS_A_QUERY) // _ITEMS_A_THREAD)

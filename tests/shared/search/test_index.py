@@ -33,6 +33,10 @@ def test_hits_are_best_first_and_never_padded(index):
     assert hits.scores == pytest.approx([0.7, 0.2, 0.2, 0.1], abs=1e-3)
 
 
+def test_no_queries_give_no_hits(index):
+    assert index.search(CODES[:0]) == index.search(np.empty((0, 64))) == []
+
+
 def test_filters_and_radius_apply_before_the_cut(index):
     query = codes_of([1])
     assert index.search(query, 1, where={"year": 1991})[0].ids == ["b"]
