@@ -193,6 +193,28 @@ def test_a_holders_hits_past_its_limit_crowd_nobody_out():
     assert ranked(query, north=north, south=south) == ([["n1", "s5", "s6"]], {"north": pb.GAP_CAPPED})
 
 
+def test_a_limit_per_owner_leaves_every_holder_its_best_hits(federation):
+    for seed, name in enumerate(("south", "east")):
+        put_codes(federation.admit(name, codes="hold"), SPACE, 20, seed)
+        federation.publish(name)
+        federation.attach(name)
+    whole = search(federation).hits
+    expected = [hit for n, hit in enumerate(whole) if sum(one.owner == hit.owner for one in whole[:n]) < 3]
+    assert len(expected) == 6 and search(federation, max_per_owner=3).hits == expected
+
+
+def test_a_batch_that_asks_for_one_hit_a_query_still_takes_turns(federation, monkeypatch):
+    steps = []
+
+    async def count(self, asker, work):
+        steps.extend([*work, None])
+
+    monkeypatch.setattr(FairScheduler, "run", count)
+    upload(federation, item("a"))
+    request = search_request(Query(ClassWeights.of(SPACE, CAR.repeat(200, axis=0)), k=1))
+    assert len(federation.stub("asker").Search(request).rankings) == 200 and len(steps) > 1
+
+
 def test_a_batch_in_many_steps_gives_the_hits_of_single_searches(federation):
     for name, config in {"south": {"codes": "hold"}, "east": {"policy": {"max_k": 150}}}.items():
         put_codes(federation.admit(name, **config), SPACE, 300)

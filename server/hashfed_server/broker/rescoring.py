@@ -22,11 +22,11 @@ class HeldAnswers:
         self._space, self._query = space, query
         self.owners, self.sound = set(answers), dict(answers)
         """The answers in which nothing has been found that breaks the query."""
-        self._quantizers = {}
+        self._quantizers, most = {}, query.at_most(query.max_per_owner).k
         for owner, answer in answers.items():
             try:
                 self._quantizers[owner] = received_quantizers(answer.quantizers)
-                if len(answer.found) != len(query) or any(len(one.items) > query.k for one in answer.found):
+                if len(answer.found) != len(query) or any(len(one.items) > most for one in answer.found):
                     raise HashfedError("It answered another number of queries, or gave too many items.")
             except HashfedError:
                 del self.sound[owner]

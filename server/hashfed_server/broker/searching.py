@@ -23,6 +23,8 @@ Ask = Callable[[str, pb.Question, float], Awaitable[pb.Answer]]
 # A search of up to this many hits takes less time than handing it to a thread is worth.
 _QUICK_HITS = 200
 _HITS_A_STEP = 1000
+# A query's scan takes its time however few hits it asks for.
+_LEAST_HITS_COUNTED = 10
 
 
 class Audience(NamedTuple):
@@ -67,7 +69,8 @@ class Searcher:
         view, space = self._published.catalog.view(), self._published.catalog.space
         rankings = Rankings(space, query, audience.max_k, view.counts)
         limits, answers = rankings.limits_of(publishers), dict[str, pb.Answer]()
-        step = 1 if query.content else max(1, _HITS_A_STEP // query.k)
+        cost = max(query.k, _LEAST_HITS_COUNTED)
+        step = 1 if query.content else max(1, _HITS_A_STEP // cost)
         parts = [range(start, min(start + step, len(query))) for start in range(0, len(query), step)]
         # The first part is scanned while the holders work. Keeping a whole batch's items would take too much.
         first: list[list[Match]] = []
@@ -77,7 +80,7 @@ class Searcher:
             yield from ()
 
         def finish() -> Iterator[None]:
-            held = yield from rankings.rescored(HeldAnswers(space, each, answers))
+            held = yield from rankings.rescored(HeldAnswers(space, query, answers))
             for part in parts:
                 if part.start:
                     yield
@@ -88,7 +91,7 @@ class Searcher:
                         self.given.note(asker, best, audience.previewing)
                 first.clear()
 
-        quick = len(query) * query.k <= _QUICK_HITS and not (query.content or query.where)
+        quick = len(query) * cost <= _QUICK_HITS and not (query.content or query.where)
         if asked:
             await self._run(asker, scan_first(), quick)
         for owner, task in asked.items():
