@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import LogLocator
 
 from hashfed_sim.report.lettering import wrapped
 from hashfed_sim.report.plots import WIDTH, add_legend, rows_height, styles_of
@@ -17,7 +17,6 @@ from hashfed_sim.simulation.sweep import METHOD, describe
 
 _MOST_PANELS = 6
 _MOST_SWEPT_DIRECTIONS = 6
-_PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
 
 Panels = dict[str, dict[str, list[SimulationResult]]]
 """By a panel's title and a line's name, the runs of each seed."""
@@ -61,7 +60,9 @@ def progress(figure: Figure, results: Results) -> None:
                     axes.axhline(fmean(run.mean_map or 0 for run in runs), **styles[name])
         for axes in (by_rounds, by_bytes):
             axes.set(title=wrapped(title, 48), xscale="log")
-            axes.xaxis.set_major_formatter(_PLAIN)
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:,g}")
+            axes.xaxis.set_minor_formatter("")
             axes.grid(alpha=0.25)
         by_rounds.set_ylabel("Mean MAP")
     by_rounds.set(xlabel="Rounds", ylim=(0, None))

@@ -215,7 +215,7 @@ def costs(figure: Figure, outcome: SimulationResult) -> None:
     if len(owners) > MOST_OWNERS:
         figure.set_size_inches(WIDTH, 3)
         for axes, (title, values) in panels:
-            axes.hist(values, 30, (0, 1.05 * max(values) or 1), color=_BLUE)
+            axes.hist(values, bins=30, range=(0, 1.05 * max(values) or 1), color=_BLUE)
             axes.set_xlabel(title)
         figure.axes[0].set_ylabel("Owners")
         return
