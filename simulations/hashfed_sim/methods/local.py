@@ -20,6 +20,7 @@ from hashfed.learning.scaling import Scaling
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import Labels
 
+TOO_FAST = "Lower cohort.learning_rate, or the strategy's own rate."
 _MOMENTUM = 0.9
 _WEIGHT_DECAY = 1e-4
 _LONGEST_GRADIENT = 10.0
@@ -82,9 +83,7 @@ class LocalTraining:
                     if trains:
                         descent.step(loss)
         if not math.isfinite(mean := torch.stack(losses).mean().item()):
-            raise HashfedError(
-                f"The loss became {mean}. Lower cohort.learning_rate, or the strategy's own rate."
-            )
+            raise HashfedError(f"The loss became {mean}. {TOO_FAST}")
         if not trains:
             return RecordDict({"metrics": MetricRecord({"num-examples": len(rows), "eval_loss": mean})})
         metrics = MetricRecord({"num-examples": len(rows), "train_loss": mean})

@@ -32,7 +32,7 @@ from hashfed.learning.scaling import Scaling
 from hashfed.learning.tuning import best_scaling
 from hashfed.space.codespace import CodeSpace
 from hashfed_sim.methods.alone import joined, shared_reports
-from hashfed_sim.methods.local import LocalTraining, SharedSettings
+from hashfed_sim.methods.local import TOO_FAST, LocalTraining, SharedSettings
 from hashfed_sim.methods.outputs import Learned, ScoredRows, Stage, is_stage
 from hashfed_sim.runtimes.engine import Engine
 from hashfed_sim.runtimes.work import WorkGrid
@@ -206,9 +206,13 @@ def train_by_strategy(
 
     def note(number: int, arrays: ArrayRecord) -> None:
         if is_stage(number) or number == cohort.rounds:
-            stages.append(
-                Stage(number, sum(grid.sent.values()), scored.outputs(_encoder(shared, arrays, pooled)))
-            )
+            try:
+                outputs = scored.outputs(_encoder(shared, arrays, pooled))
+            except HashfedError as error:
+                raise HashfedError(
+                    f"The network's outputs overflow after round {number}. {TOO_FAST}"
+                ) from error
+            stages.append(Stage(number, sum(grid.sent.values()), outputs))
 
     with _quietly(), _repeatably(cohort.seed):
         strategy = strategy_of(cohort, config.base, len(taught))

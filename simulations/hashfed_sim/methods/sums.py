@@ -49,7 +49,7 @@ def train_by_sums(cohort: CohortConfig, members: Sequence[Member], space: CodeSp
             **cohort.model_dump(include={"rounds", "width", "seed"}),
         )
         exchanges.append(learn(rows.features, labels_of(rows, 0), setting, cohort.max_megabytes * 1e6))
-    scored, results, stages, sent = ScoredRows(members, space), list[CohortResult](), [], 0
+    scored, results, stages, sent = ScoredRows(members, space), list[CohortResult](), list[Stage](), 0
     untold = TrainingReport(model="mhn", epochs=0, score=None, chance=None)
     for number, size in enumerate(summed_rounds(exchanges, results), 1):
         sent += size

@@ -199,14 +199,11 @@ class Planner:
 
     def _column(self, owner: SimulatedOwner, block: Block, source: Source) -> dict[int, str]:
         """Read as a field, so that its rows are matched to the block's like any other source's."""
-        rows = load_block(
-            block.model_copy(update={"fields": {"column": source}}),
-            Path(owner.base),
-            None,
-            origin="",
-            cache=self._cache,
-            extract=False,
-        )
+        asked = block.model_copy(update={"fields": {"column": source}})
+        try:
+            rows = load_block(asked, Path(owner.base), None, origin="", cache=self._cache, extract=False)
+        except HashfedError as error:
+            raise HashfedError(str(error).removeprefix("fields.")) from error
         return dict(zip(rows.numbers.tolist(), rows.fields["column"], strict=True))
 
     def _members(

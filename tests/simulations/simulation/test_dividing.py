@@ -31,7 +31,7 @@ def test_a_column_gives_each_of_its_values_an_owner_in_every_block_that_has_it(p
     }
     assert sizes("split.column=image-train.csv:place") == {"site-new_york": (40, 12), "site-oslo": (80, 12)}
     assert sizes("split.column=place", "split.owners=2") == {"site-1": (80, 24), "site-2": (40, 0)}
-    with pytest.raises(HashfedError, match=r"owners\[0\].split, for train: .*place"):
+    with pytest.raises(HashfedError, match=r"owners\[0\].split, for train: column: .*place"):
         sizes("split.column=plaec")
     with pytest.raises(HashfedError, match="3 different values, and needs 4"):
         sizes("split.column=place", "split.owners=4")
