@@ -4,7 +4,7 @@ import ipaddress
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from hashfed.config.loading import Section
 from hashfed_server.store.urls import PASSWORD_FILE, split_password
@@ -25,8 +25,8 @@ def _checked_host(host: str) -> str:
     return host
 
 
-def _checked_url(url: str) -> str:
-    bare, password = split_password(url)
+def _checked_url(url: object) -> str:
+    bare, password = split_password(str(url))
     if password:
         raise ValueError(
             f"the URL holds a password, which backups would copy. Move it to PGPASSWORD or {PASSWORD_FILE}"
@@ -68,7 +68,7 @@ class Settings(Section):
     quota: Quota | None = None
     audit_days: Annotated[float, Field(gt=0)] | None = None
     """Older entries of the audit log are merged into totals."""
-    database: Annotated[str, AfterValidator(_checked_url)] | None = None
+    database: Annotated[str, BeforeValidator(_checked_url)] | None = None
     """The PostgreSQL database that holds the state, in place of SQLite files."""
     outage_seconds: Annotated[float, Field(ge=0)] = 60
     """How long a broker that cannot reach that database goes on answering searches."""

@@ -181,7 +181,11 @@ def filter_of(where: Mapping[str, object] | None) -> Filter:
         raise HashfedError(f"where is {where!r}. Give a mapping, such as {{'year': ['1990', '1991']}}.")
     found = {}
     for name, wanted in (where or {}).items():
-        signed = wanted if isinstance(wanted, Mapping) else {"=": wanted}
+        # Any other mapping, such as a Counter, stands for its keys.
+        has_signs = isinstance(wanted, Mapping) and any(
+            key and set(str(key)) <= set("=!<>") for key in wanted
+        )
+        signed = wanted if isinstance(wanted, Mapping) and has_signs else {"=": wanted}
         pairs = [(str(sign), value) for sign, values in signed.items() for value in texts(values)]
         found[str(name)] = passing(str(name), pairs)
     return found

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import sqlalchemy as sa
@@ -12,10 +14,11 @@ import sqlalchemy as sa
 from direct import direct_federation
 from federating import CLASSES, hashfed, put_codes
 from hashfed import CodeSpace, HashfedError
+from hashfed.config.loading import parse
 from hashfed.items import Item
 from hashfed.wire import broker_pb2 as pb
 from hashfed_server.folder import CoordinatorFolder
-from hashfed_server.settings import Quota
+from hashfed_server.settings import Quota, Settings
 from hashfed_server.store.urls import split_password
 
 SPACE = CodeSpace.build(CLASSES, 32)
@@ -108,6 +111,17 @@ def test_owners_that_write_at_once_get_numbers_of_their_own(federation):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda owner: send(codes, items("a"), owner), "abcdefgh"))
     assert [entry.number for entry in codes.log_entries()] == list(range(1, 9))
+
+
+def test_a_change_log_with_an_entry_trimmed_from_its_middle_leads_nowhere(federation):
+    codes, tokens = federation.coordinator.codes, []
+    codes.logs_changes, now = True, time.time()
+    for after, (id, behind) in enumerate(zip("abcd", (0, 0, 1000, 0), strict=True)):
+        with patch("time.time", return_value=now - behind):
+            tokens.append(send(codes, items(id), after=after).tokens[1])
+    codes.trim_log(500)
+    with codes.state_of("north", tokens[0]) as state:
+        assert state.changes is None and len(next(state.batches)) == 4
 
 
 def test_invites_cohorts_and_the_audit_log(federation):
@@ -232,9 +246,17 @@ def test_a_password_is_taken_out_of_a_url(url, parts):
         "postgresql://me:1/hush@db/x",
         "postgresql://me:1#hush@db",
         "postgres://a:[hush@db",
+        "postgresql://me@db/x&password=hush",
+        "postgresql://me@db/x?sslmode=require;Password=hush",
     ],
 )
 def test_a_url_that_cannot_be_read_is_not_quoted(url):
     with pytest.raises(HashfedError, match="Write the database as") as refusal:
         split_password(url)
+    assert "hush" not in str(refusal.value)
+
+
+def test_a_database_setting_that_is_not_text_is_not_quoted():
+    with pytest.raises(HashfedError, match="Write the database as") as refusal:
+        parse(Settings, {"database": {"url": "postgresql://me:hush@db/x"}}, "coordinator.yaml")
     assert "hush" not in str(refusal.value)

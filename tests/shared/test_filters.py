@@ -31,6 +31,10 @@ def test_what_cannot_be_a_filter_is_refused(written, words):
         filter_of(parse_filters([written]))
 
 
+def test_a_mapping_without_signs_stands_for_its_keys():
+    assert filter_of({"year": {1990: 3, 1991: 1}}) == {"year": {"1990", "1991"}}
+
+
 def test_an_index_filters_by_a_range():
     space = CodeSpace.build(["a", "b"], 16)
     index, codes = Index(space), space.encode_labels(np.ones((4, 2), bool))

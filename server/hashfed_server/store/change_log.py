@@ -8,6 +8,7 @@ database was restored or replaced, it loads the owner afresh. So trimming is alw
 import secrets
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -74,9 +75,11 @@ def append(
 def changes_after(connection: sa.Connection, owner: str, token: str) -> list[Item] | None:
     """The latest change to each item since the entry with `token`; None if the log does not have them all."""
     first = sa.select(_log.c.number).where(_OWN, _log.c.earlier == token).scalar_subquery()
-    query = sa.select(_log.c.changes).where(_OWN, _log.c.number >= first).order_by(_log.c.number)
-    contents = connection.scalars(query, {"name": owner}).all()
-    if not contents or None in contents:
+    query = sa.select(_log.c.token, _log.c.earlier, _log.c.changes).where(_OWN, _log.c.number >= first)
+    rows = connection.execute(query.order_by(_log.c.number), {"name": owner}).all()
+    contents = [row.changes for row in rows]
+    # Entries are trimmed by their writers' clocks, so one may be missing from the middle.
+    if not rows or None in contents or any(one.token != after.earlier for one, after in pairwise(rows)):
         return None
     return list({item.key: item for content in contents for item in _unpacked(content)}.values())
 

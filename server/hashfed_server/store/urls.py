@@ -5,6 +5,10 @@ from urllib.parse import unquote, urlsplit
 from hashfed.errors import HashfedError
 
 PASSWORD_FILE = "database.password"
+_FORM = (
+    "Write the database as postgresql://USER@HOST:PORT/NAME. Give its password in PGPASSWORD or in "
+    f"{PASSWORD_FILE}, beside coordinator.yaml."
+)
 
 
 def split_password(url: str) -> tuple[str, str]:
@@ -15,10 +19,7 @@ def split_password(url: str) -> tuple[str, str]:
         parts = urlsplit("")
     # A password that holds one of / ? # ends the host early, and leaves the @ behind it.
     if parts.scheme not in ("postgresql", "postgres") or "@" in parts.path + parts.query or "#" in url:
-        raise HashfedError(
-            "Write the database as postgresql://USER@HOST:PORT/NAME. Give its password in PGPASSWORD or in "
-            f"{PASSWORD_FILE}, beside coordinator.yaml."
-        )
+        raise HashfedError(_FORM)
     credentials, _, hosts = parts.netloc.rpartition("@")
     user, _, password = credentials.partition(":")
     options = []
@@ -31,4 +32,7 @@ def split_password(url: str) -> tuple[str, str]:
         else:
             options.append(option)
     query = "?" * bool(options) + "&".join(options)
-    return f"postgresql://{user}{'@' * bool(user)}{hosts}{parts.path}{query}", unquote(password)
+    bare = f"postgresql://{user}{'@' * bool(user)}{hosts}{parts.path}{query}"
+    if "password=" in unquote(bare).lower():
+        raise HashfedError(_FORM)
+    return bare, unquote(password)
