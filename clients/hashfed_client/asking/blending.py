@@ -8,8 +8,8 @@ import numpy as np
 from hashfed.detail.query import COSINE_UNIT, QUERY_UNIT, ContentQuery, Scale
 
 # Cosines across kinds vary less than those within one. With this weight, a picture and a sentence about
-# different things each decide about half of the best hits.
-_WORDS_WEIGHT = 1.5
+# different things each decide about half of the best hits. It was chosen on Pascal Sentences' training rows.
+_WORDS_WEIGHT = 1.4
 
 
 def blended(file: ContentQuery, words: ContentQuery) -> ContentQuery:
