@@ -67,7 +67,11 @@ _items = sa.table("items", *item_columns("number", *Item._fields, "batch", "edit
 _KEY = ["id", "modality"]
 _present = _items.c.code != b""
 _ITEMS = sa.select(*(_items.c[name] for name in Item._fields)).where(_present)
+_ITEMS_OF = _ITEMS.where(_items.c.id.in_(sa.bindparam("ids", expanding=True)))
+_LABELS_OF = _labels.select().where(_labels.c.id.in_(sa.bindparam("ids", expanding=True)))
 _BATCHES_OF = sa.select(_items.c.batch).where(_items.c.id.in_(sa.bindparam("ids", expanding=True)))
+_NEW_BATCH = _batches.insert().returning(_batches.c.id)
+_NEW_STAMP, _SET_HEAD = _history.insert(), _head.update()
 _DROP_IF_UNUSED = _batches.delete().where(
     _batches.c.id == sa.bindparam("candidate"), ~sa.exists().where(_items.c.batch == _batches.c.id)
 )
@@ -102,13 +106,16 @@ def _insert(
 ) -> None:
     """An edit replaces what is there, and an item from the owner's files gives way to an edit."""
     last, remaining = _read_head(connection).last, iter(items)
-    adding = upsert(connection.dialect.name, _items).on_conflict_do_nothing(_KEY)
-    statement = replacing(connection, _items, _KEY) if edited else adding
+    statement = (
+        replacing(connection, _items, _KEY)
+        if edited
+        else upsert(connection.dialect.name, _items).on_conflict_do_nothing(_KEY)
+    )
     while chunk := list(islice(remaining, _INSERT_ROWS)):
         more = {"number": count(last + 1), "batch": repeat(batch), "edited": repeat(edited)}
         execute_many(connection, statement, {**columns_of(chunk), **more})
         last += len(chunk)
-    connection.execute(_head.update().values(last=last))
+    connection.execute(_SET_HEAD, {"last": last})
 
 
 def _recode(connection: sa.Connection, items: Sequence[Item]) -> None:
@@ -116,7 +123,7 @@ def _recode(connection: sa.Connection, items: Sequence[Item]) -> None:
         last = _read_head(connection).last
         columns = {**columns_of(items), "number": count(last + 1)}
         execute_many(connection, _RECODE, {f"new_{name}": column for name, column in columns.items()})
-        connection.execute(_head.update().values(last=last + len(items)))
+        connection.execute(_SET_HEAD, {"last": last + len(items)})
 
 
 def _give_labels(connection: sa.Connection, labels: Mapping[ItemKey, GivenLabel]) -> None:
@@ -161,7 +168,7 @@ class Collection:
     def _changing(self) -> Iterator[sa.Connection]:
         with self._database.writing() as connection:
             yield connection
-            connection.execute(_history.insert().values(stamp=secrets.token_hex(8)))
+            connection.execute(_NEW_STAMP, {"stamp": secrets.token_hex(8)})
 
     def has_stamp(self, stamp: str) -> bool:
         """Whether this collection has ever been in that state."""
@@ -199,11 +206,9 @@ class Collection:
     def given_labels(self, ids: Sequence[str] | None = None) -> dict[ItemKey, GivenLabel]:
         """At least those of these ids; all of them if None."""
         few = ids is not None and len(ids) <= _INSERT_ROWS
-        query = _labels.select().where(_labels.c.id.in_(ids or ())) if few else _labels.select()
         with self._database.reading() as connection:
-            return {
-                (row.modality, row.id): GivenLabel(row.label, row.filed) for row in connection.execute(query)
-            }
+            rows = connection.execute(_LABELS_OF if few else _labels.select(), {"ids": ids})
+            return {(row.modality, row.id): GivenLabel(row.label, row.filed) for row in rows}
 
     def page(self, after: int, limit: int) -> Page:
         with self._database.reading() as connection:
@@ -233,13 +238,12 @@ class Collection:
             return [Tally(*row) for row in connection.execute(query.group_by(_items.c.modality))]
 
     def find(self, item_id: str, modality: str | None = None) -> list[Item]:
-        found = self._select(_ITEMS.where(_items.c.id == item_id))
-        return [item for item in found if modality in (None, item.modality)]
+        return [item for item in self.find_all([item_id]) if modality in (None, item.modality)]
 
     def find_all(self, ids: Iterable[str]) -> list[Item]:
         found, remaining = [], iter(dict.fromkeys(ids))
         while some := list(islice(remaining, _INSERT_ROWS)):
-            found += self._select(_ITEMS.where(_items.c.id.in_(some)))
+            found += self._select(_ITEMS_OF, ids=some)
         return found
 
     def added(self, after: int = 0) -> list[Item]:
@@ -249,9 +253,9 @@ class Collection:
     def items(self, offset: int = 0, limit: int | None = None) -> list[Item]:
         return self._select(_ITEMS.order_by(_items.c.number).offset(offset).limit(limit))
 
-    def _select(self, query: sa.Select[Any]) -> list[Item]:
+    def _select(self, query: sa.Select[Any], **values: object) -> list[Item]:
         with self._database.reading() as connection:
-            return list(starmap(Item, connection.execute(query)))
+            return list(starmap(Item, connection.execute(query, values)))
 
     def edited_keys(self) -> set[ItemKey]:
         """The modality and id of each item that was added or removed by hand."""
@@ -288,11 +292,7 @@ class Collection:
         """Add or replace items, all or none. Each batch brings the features to code its items again."""
         with self._changing() as connection:
             for content, items in batches:
-                batch = (
-                    connection.scalar(_batches.insert().values(content=content).returning(_batches.c.id))
-                    if content
-                    else None
-                )
+                batch = connection.scalar(_NEW_BATCH, {"content": content}) if content else None
                 _edit(connection, items, batch)
             _give_labels(connection, labels)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -77,9 +78,21 @@ def upsert(dialect: str, table: sa.TableClause) -> Any:
 
 def replacing(connection: sa.Connection, table: sa.TableClause, key: list[str]) -> Any:
     """An insert that replaces any row with the same key."""
-    insert = upsert(connection.dialect.name, table)
+    return _replacing(connection.dialect.name, table, tuple(key))
+
+
+# Building a statement and compiling it each cost more than running it for one row.
+@lru_cache
+def _replacing(dialect: str, table: sa.TableClause, key: tuple[str, ...]) -> Any:
+    insert = upsert(dialect, table)
     others = {column.name: column for column in insert.excluded if column.name not in key}
     return insert.on_conflict_do_update(index_elements=key, set_=others)
+
+
+@lru_cache
+def _compiled(statement: Any, dialect: sa.Dialect) -> SQLCompiler:
+    compiled: SQLCompiler = statement.compile(dialect=dialect)
+    return compiled
 
 
 def bound_rows(
@@ -95,7 +108,7 @@ def bound_rows(
 
 def execute_many(connection: sa.Connection, statement: Any, columns: Mapping[str, Iterable[object]]) -> None:
     """Run `statement` for each row of `columns`. This is several times faster than a dictionary a row."""
-    compiled: SQLCompiler = statement.compile(connection)
+    compiled = _compiled(statement, connection.dialect)
     names = compiled.positiontup or list(compiled.params)
     rows: list[Any] = bound_rows(connection, ((compiled.binds[name].type, columns[name]) for name in names))
     if not compiled.positional:
