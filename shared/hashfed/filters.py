@@ -16,7 +16,8 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 _SIGNS = ("=", "!=", *_ORDERS)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:[T ]\d.*)?)?)?", re.ASCII)
-_WRITTEN = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
+# A < or > with an = after it is part of the name, as in age>18=yes.
+_WRITTEN = re.compile(r"(.+?)(!=|<=|>=|=|[<>](?!.*=))(.*)", re.DOTALL)
 _MOST_BOUNDS = 16
 
 

@@ -35,6 +35,10 @@ def test_a_mapping_without_signs_stands_for_its_keys():
     assert filter_of({"year": {1990: 3, 1991: 1}}) == {"year": {"1990", "1991"}}
 
 
+def test_a_name_may_hold_a_sign_of_order():
+    assert parse_filters(["age>18=yes", "age>18"]) == {"age>18": {"=": ["yes"]}, "age": {">": ["18"]}}
+
+
 def test_an_index_filters_by_a_range():
     space = CodeSpace.build(["a", "b"], 16)
     index, codes = Index(space), space.encode_labels(np.ones((4, 2), bool))

@@ -7,7 +7,7 @@ import { chip } from "./faces.js";
 
 const SIGNS = { "=": "is", "!=": "is not", ">=": "is at least", "<=": "is at most", ">": "is above", "<": "is below" };
 const NUMBER_OR_DATE = /^([+-]?(\d+\.?\d*|\.\d+)|\d{4}-\d\d(-\d\d)?)$/;
-const parts = (filter) => filter.match(/^(.+?)(!=|<=|>=|=|<|>)(.*)$/s)?.slice(1) ?? [filter, "=", ""];
+const parts = (filter) => filter.match(/^(.+?)(!=|<=|>=|=|[<>](?!.*=))(.*)$/s)?.slice(1) ?? [filter, "=", ""];
 
 /** The filters as a search takes them. */
 export function whereOf(filters) {
