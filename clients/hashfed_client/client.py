@@ -115,8 +115,8 @@ class Client:
             asked = encoder.by_input(self._input(features, vectors, text, file, modality, match != "content"))
         check_search(len(asked.weights.scale), k)
         query = query_in(scope, asked.weights, k, () if after is None else texts(after), asked.content)
-        count = len(read_space(self._folder).classes)
-        results = results_of(query, self._link.search(query), count, scope.min_score, asked.warnings)
+        space = read_space(self._folder)
+        results = results_of(query, self._link.search(query), space, scope.min_score, asked.warnings)
         return self._with_previews(results) if previews else results
 
     def add(

@@ -10,10 +10,11 @@ from numbers import Real
 from google.protobuf.message import DecodeError
 
 from hashfed.detail.query import ContentQuery
-from hashfed.detail.verdicts import shares_class
-from hashfed.errors import HashfedError
+from hashfed.detail.verdicts import class_cut
+from hashfed.errors import HashfedError, did_you_mean
 from hashfed.filters import has_conditions
 from hashfed.query import DEFAULT_DEADLINE_SECONDS, ClassWeights, Query, filter_of, texts
+from hashfed.space.codespace import CodeSpace
 from hashfed.tables import Table
 from hashfed.wire import broker_pb2 as pb
 from hashfed.wire.protocol import MAX_DEADLINE_SECONDS
@@ -160,6 +161,16 @@ def first_hits(result: Result, k: int) -> Result:
     return replace(result, hits=result.hits[:k], next=_marker(cursor))
 
 
+def unknown_modalities(modalities: Iterable[str], members: Iterable[pb.Member]) -> list[str]:
+    """Notices and not errors, since the owner of a modality may only be offline."""
+    offered = {name for member in members for name in member.counts}
+    return [
+        f"No owner offers the modality {name!r}.{did_you_mean(name, offered)}"
+        for name in modalities
+        if name not in offered
+    ]
+
+
 def hit_table(results: Sequence[Result], previews: bool) -> Table:
     fields = sorted({name for result in results for hit in result.hits for name in hit.fields})
     before = ["query", "rank", "owner", "modality", "id", "score", "classes"]
@@ -201,11 +212,11 @@ def query_in(
 def results_of(
     query: Query,
     response: pb.SearchResponse,
-    classes: int,
+    space: CodeSpace,
     min_score: float | None = None,
     warnings: Sequence[str] = (),
 ) -> list[Result]:
-    """`classes` is the code space's count of them, and `warnings` is empty or has one for each query."""
+    """`warnings` is empty or has one for each query."""
     ignored = query.content and not response.by_content
     if ignored and query.match == "content":
         raise HashfedError(f"{_OLD_BROKER}. Ask its operator to upgrade hashfed, or match by class.")
@@ -216,7 +227,7 @@ def results_of(
         )
     absent = {owner for owner, gap in response.gaps.items() if gap != pb.GAP_CAPPED}
     missing = {owner: GAPS.get(gap, "no answer") for owner, gap in sorted(response.gaps.items())}
-    results = []
+    cut, results = class_cut(space), []
     for number, ranking in enumerate(response.rankings):
         found = [
             Hit(
@@ -228,7 +239,7 @@ def results_of(
                 dict(h.fields),
                 h.code,
                 h.matched or "class",
-                h.weak if h.matched else not shares_class(h.score, classes),
+                h.weak if h.matched else h.score < cut,
             )
             for h in ranking.hits
         ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from hashfed.errors import HashfedError, did_you_mean
+from hashfed.errors import HashfedError
 from hashfed.filters import parse_filters
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import Table, printable
@@ -108,7 +108,7 @@ def search(
     own = open_folder(folder)
     from hashfed_client.client import Client
     from hashfed_client.link.broker import BrokerLink
-    from hashfed_client.results import Scope
+    from hashfed_client.results import Scope, unknown_modalities
 
     if text is None and item is None and not (file or row or classes or vectors):
         raise HashfedError("Say what to search by: --text, --file, --row, --vectors, --item or --class.")
@@ -140,8 +140,8 @@ def search(
             previews=previews,
         )
         _print(results, "json" if as_json else output, previews)
-        if modality:
-            _note_unknown(modality, {name for member in link.members() for name in member.counts})
+        for notice in unknown_modalities(modality, link.members()) if modality else ():
+            typer.echo(printable(notice), err=True)
     if where and not any(result.hits for result in results):
         typer.echo(
             "Names and values in --where must match exactly, in letter case too, and each filter needs a "
@@ -162,13 +162,6 @@ def _rows(
         return reader.rows(numbers, files, modality)
     given = reader.vectors(vectors, modality).take(numbers, vectors)
     return given + reader.rows(numbers, files, modality) if files else given
-
-
-def _note_unknown(modalities: list[str], offered: set[str]) -> None:
-    """Not an error, since the owner of a modality may only be offline."""
-    for name in modalities:
-        if name not in offered:
-            typer.echo(f"No owner offers the modality {name!r}.{did_you_mean(name, offered)}", err=True)
 
 
 def _print(results: "list[Result]", output: str, previews: bool) -> None:

@@ -13,8 +13,10 @@ _FEATURE_SUFFIXES = (".npy", ".npz", ".csv", ".tsv")
 _RAW_FILES = {"image": "a picture", "audio": "a recording", "text": "a text file", "file": "a raw file"}
 
 
-def input_kinds(trained: Trained | None) -> dict[str, str]:
+def input_kinds(trained: Trained | None, details: DetailRecord | None = None) -> dict[str, str]:
     """What each modality reads, for those whose views one file can fill."""
+    if details and not (trained or details.embeds):
+        return {known.part: "features" for known in details.modalities.values()}
     extractors = trained.extractors if trained else {}
     kinds = {name: {spec["kind"] for spec in specs} for name, specs in extractors.items()}
     return {name: found.pop() for name, found in kinds.items() if len(found) == 1}
@@ -22,6 +24,8 @@ def input_kinds(trained: Trained | None) -> dict[str, str]:
 
 def wanted_files(trained: Trained | None, details: DetailRecord | None) -> str:
     suffixes = ", ".join(_FEATURE_SUFFIXES)
+    if not trained and input_kinds(trained, details):
+        return f"rows of vectors like those of its items ({suffixes})"
     wanted = [
         _RAW_FILES.get(kind) or f"rows of {sum(trained.widths[name]):,} {name} features ({suffixes})"
         for name, kind in input_kinds(trained).items()
@@ -38,7 +42,7 @@ def modality_of_file(
     kind = "features" if PurePath(name).suffix.lower() in _FEATURE_SUFFIXES else media_kind(name)
     fitting = [
         modality
-        for modality, reads in input_kinds(trained).items()
+        for modality, reads in input_kinds(trained, details).items()
         if reads in (kind, "file") and chosen in (None, modality)
     ]
     if not fitting:

@@ -130,7 +130,8 @@ def _input(own: Services, body: SearchBody) -> QueryInput | None:
             chosen = None if body.file else body.modality
             given += reader.text(body.text, chosen, for_encoder=body.match != "content")
         if body.file:
-            given += read_upload(reader, own.models, body.file, body.modality)
+            rows = read_upload(reader, own.models, body.file, body.modality)
+            given += rows.take([body.file.row], body.file.name)
     return given
 
 
@@ -153,7 +154,7 @@ def read_upload(reader: InputReader, models: OwnerModels, upload: Upload, chosen
         path = Path(scratch, f"upload{upload.suffix}")
         path.write_bytes(upload.content)
         try:
-            return reader.rows([upload.row], [str(path)], chosen)
+            return reader.files([str(path)], chosen)
         except HashfedError as error:
             cause = str(error).replace(str(path), upload.name).replace("query.features", upload.name)
             raise HashfedError(f"{cause} Give the file again once it is corrected.") from error

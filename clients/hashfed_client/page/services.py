@@ -28,7 +28,7 @@ class Services:
         self.models = OwnerModels(folder, self.collection)
         self.overview = OverviewKeeper(folder, self.collection, self.models).current
         self.fields_seen = KnownFields()
-        self.retraining = Retraining(folder, self.deliver)
+        self.retraining = Retraining(folder, self.collection, self.deliver)
 
     def deliver(self) -> list[str]:
         """Publish what has been stored. A failure undoes nothing, so it is only a notice."""

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Mapping
 from functools import lru_cache
 
+from hashfed.detail.verdicts import class_cut
 from hashfed.filters import has_conditions
 from hashfed.items import Item, stacked
 from hashfed.query import Query
@@ -100,7 +101,7 @@ class Rankings:
             if query.content:
                 answer = self._answers.get(match.owner)
                 items = (answer.counts if answer else self._counts[match.owner]).get(item.modality, 0)
-                verdict = match.verdict(query.content[number], scale, items, len(self._space.classes))
+                verdict = match.verdict(query.content[number], scale, items, class_cut(self._space))
                 hit.score, hit.matched, hit.weak = verdict
         taken: dict[str, int] = {}
         for match in best:

@@ -1,7 +1,7 @@
 """What a person is told of a hit: its score, what it matched by, and whether the match is weak."""
 
 from functools import lru_cache
-from math import ceil, isnan
+from math import ceil, isnan, sqrt
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from hashfed.detail.query import CHANCE_SCORE, COSINE_UNIT, SCORE_UNIT, ContentQuery, Scale
 from hashfed.errors import HashfedError
+from hashfed.space.codespace import CodeSpace
 
 Matched = Literal["content", "class", "both"]
 
@@ -44,13 +45,15 @@ def least_score(min_score: float) -> int:
     return ceil(min(max(min_score, -(2**20)), 2**20) * SCORE_UNIT)
 
 
-def shares_class(class_score: float, classes: int) -> bool:
-    """Whether a class score, as people see it, is nearer in ratio to certainty than to chance."""
-    return bool(class_score >= classes**-0.5)
+def class_cut(space: CodeSpace) -> float:
+    """The score of an item whose probability of the asked class is midway, in ratio, from chance to 1."""
+    chance = space.labels_per_item / len(space.classes)
+    # With several labels, a code holds each probability less chance, and scaled: see `graded.targets`.
+    return (sqrt(chance) - chance * space.multi_label) / sqrt(space.labels_per_item)
 
 
 def judge(
-    query: ContentQuery, score: int, content: int | None, items: int, class_score: float, classes: int
+    query: ContentQuery, score: int, content: int | None, items: int, class_score: float, cut: float
 ) -> Verdict:
     """The verdict on one hit.
 
@@ -60,9 +63,9 @@ def judge(
         content: Its integer content score, or None if it has no comparable detail code.
         items: How many items its owner has of its modality.
         class_score: Its class score as people see it. This is ignored under `match: content`.
-        classes: How many classes the code space has.
+        cut: The code space's `class_cut`.
     """
-    by_class = query.class_factor > 0 and shares_class(class_score, classes)
+    by_class = query.class_factor > 0 and class_score >= cut
     if content is None:
         return Verdict(score / SCORE_UNIT, "class", not by_class)
     # Every query gets some class, even one about none of them, so only content can vouch for a hit.

@@ -13,7 +13,7 @@ from hashfed.detail.quantizer import Quantizer
 from hashfed.detail.query import ContentQuery
 from hashfed.detail.reference import SAMPLE_ROWS, Reference, covers_classes
 from hashfed.detail.vectors import checked_vectors
-from hashfed.detail.verdicts import Matched
+from hashfed.detail.verdicts import Matched, class_cut
 from hashfed.errors import HashfedError
 from hashfed.items import Id, ItemBatch, stacked, tie_hashes
 from hashfed.query import ClassWeights, Matching, Query, filter_of, listed
@@ -182,8 +182,8 @@ class Index:
         return weights, list(map(ContentQuery.with_classes, content, weights.scale.tolist()))
 
     def _judged(self, matches: list[Match], content: ContentQuery, scale: float) -> Hits:
-        items, classes = len(self), len(self.space.classes)
-        verdicts = [match.verdict(content, scale, items, classes) for match in matches]
+        items, cut = len(self), class_cut(self.space)
+        verdicts = [match.verdict(content, scale, items, cut) for match in matches]
         ids, scores = (
             [match.item.id for match in matches],
             np.array([verdict.score for verdict in verdicts], float),

@@ -27,14 +27,14 @@ class Match(NamedTuple):
     def cursor(self) -> Cursor:
         return Cursor(self.score, self.tie)
 
-    def verdict(self, content: ContentQuery, scale: float, items: int, classes: int) -> Verdict:
+    def verdict(self, content: ContentQuery, scale: float, items: int, cut: float) -> Verdict:
         """`scale` is that of the query's class weights. The other arguments are those of `judge`."""
         if self.class_score is None:
             class_score, by_content = self.score // content.class_alone_factor, None
         else:
             class_score = self.class_score
             by_content = self.score - int(content.class_terms(class_score))
-        return judge(content, self.score, by_content, min(items, 2**40), class_score * scale, classes)
+        return judge(content, self.score, by_content, min(items, 2**40), class_score * scale, cut)
 
 
 def matches_from(*columns: Iterable[Any]) -> list[Match]:

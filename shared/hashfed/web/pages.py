@@ -1,6 +1,7 @@
 """The application that each page starts from."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 
 from fastapi import FastAPI, Request
@@ -35,8 +36,11 @@ def new_page(static: Path, explain: Callable[[HashfedError], RequestError] = _as
     @page.exception_handler(RequestValidationError)
     def name_the_field(request: Request, error: RequestValidationError) -> Response:
         first, path = error.errors()[0], request.scope["path"]
-        place = "the request" if first["type"] == "json_invalid" else ".".join(map(str, first["loc"][1:]))
-        fix = "Correct that, and send it again as JSON where it is a body." * path.startswith(API)
+        # Pydantic also names the branch of a union that it tried, as in list[str].
+        steps = takewhile(lambda step: "[" not in step, map(str, first["loc"][1:]))
+        place = "" if first["type"] == "json_invalid" else ".".join(steps)
+        fix = "See openapi.json for its form." if place else "Send JSON, with Content-Type: application/json."
+        fix *= path.startswith(API)
         return RequestError(
             400, "bad_request", f"Check {place or 'the request'}: {first['msg']}.", fix
         ).reply(path)

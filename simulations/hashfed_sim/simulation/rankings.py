@@ -127,7 +127,7 @@ class Ranking:
             content = [whole.content[number] for number in numbers if whole.content]
             weights = ClassWeights.of(space, whole.weights.rows[numbers])
             query = query_in(scope, weights, _CHECKED_HITS, content=content)
-            results = results_of(query, links[part.truth.keys[0][0]].search(query), len(space.classes))
+            results = results_of(query, links[part.truth.keys[0][0]].search(query), space)
             for result, (order, scores) in zip(results, self._orders(part, numbers), strict=True):
                 best = zip(order[:_CHECKED_HITS], scores, strict=False)
                 expected = [(*self.items.truth.keys[item], score) for item, score in best]

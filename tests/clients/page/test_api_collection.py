@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from direct import direct_federation
@@ -112,6 +113,45 @@ def test_a_training_that_nobody_runs_is_stopped(federation):
             assert api.get("training").json()["job"]["progress"] == 0.04
             assert api.post("training", json={}).json()["code"] == "busy"
         assert api.get("status").json()["state"] == api.get("training").json()["job"]["state"] == "stopped"
+
+
+def test_a_failure_is_forgotten_once_a_command_has_retrained(api, federation, monkeypatch):
+    monkeypatch.setattr(retraining, "Child", lambda *_: SimpleNamespace(poll=lambda: 1, stop=lambda: None))
+    api.post("training", json={})
+    wait_for(lambda: api.get("training").json()["job"]["state"] == "failed", "the failure", {}, 60)
+    job._main(federation.folders["photos"], again=True)
+    assert api.get("training").json()["job"]["state"] == "idle"
+
+
+def test_a_file_of_several_rows_is_added_only_with_its_row_named(api):
+    features, labels = blobs(8, 2)
+    file = upload("two.npy", npy(features))
+    assert "two.npy has 2 rows" in api.post("items", json={"id": "new", "file": file}).json()["error"]
+    api.post("items", json={"id": "new", "file": file | {"row": 1}})
+    assert "new" in ids(api, suggested=labels[1])
+
+
+def test_an_add_never_replaces_an_item_that_is_listed_under_another_modality(federation):
+    config = owner_files(federation.root / "photos", "image", 8, rows=20)
+    folder = federation.admit("photos", **config, index_as={"record": ["image"]}, training={"epochs": 1})
+    job.train(folder)
+    with api_of(folder, federation.link("photos")) as api:
+        new = {"id": "car-2", "features": [0] * 8, "modality": "image"}
+        assert api.post("items", json=new).json()["code"] == "exists" and "car-2" in ids(api, label="car")
+        assert api.post("items", json=new | {"replace": True}).json()["changed"] == 1
+
+
+def test_an_owner_of_vectors_alone_adds_and_searches_by_a_file_of_one(federation):
+    vectors, root = np.random.default_rng(0).normal(size=(40, 16)), federation.root / "own"
+    root.mkdir()
+    np.save(root / "vectors.npy", vectors[1:])
+    folder = federation.admit("own", detail="ours", items={"vectors": {"image": "vectors.npy"}})
+    job.do_what_is_due(folder)
+    with api_of(folder, federation.link("own")) as api:
+        file = upload("new.npy", npy(vectors[:1]))
+        assert "vectors" in api.get("status").json()["reads"]["files"]
+        assert api.post("items", json={"id": "new", "file": file}).json()["changed"] == 1
+        assert api.post("search", json={"file": file, "include_own": True}).json()["hits"][0]["id"] == "new"
 
 
 def test_an_uploads_name_is_never_a_path(api, tmp_path):

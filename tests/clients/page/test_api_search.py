@@ -13,6 +13,8 @@ from hashfed import CodeSpace
 from hashfed.items import Item
 from hashfed.wire import broker_pb2 as pb
 from hashfed_client.link import holding
+from hashfed_client.page.api.search import _is_related
+from hashfed_client.results import Hit
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.ledger import Ledger
 from serving_pages import READER, api_of, picture, upload
@@ -100,6 +102,14 @@ def test_with_several_labels_an_item_a_low_score_does_not_hide_a_real_match(tmp_
         with api_of(folder, federation.link("own")) as api:
             body = {"classes": ["Bird"], "include_own": True, "include_unrelated": False}
             assert keys(api.post("search", json=body).json()) == [("own", "0")]
+            reply = api.post("search", json=body | {"include_unrelated": True}).json()
+            assert [hit["weak"] for hit in reply["hits"]] == [False, True] and not reply["notices"]
+
+
+@pytest.mark.parametrize("matched", ["content", "class"])
+def test_sharing_a_class_never_makes_a_hit_by_content_count_as_unrelated(matched):
+    hit = Hit("north", "image", "1", 0.2, ("car",), {}, b"", matched, weak=True)
+    assert _is_related(SPACE, set(), True, hit) and not _is_related(SPACE, set(), False, hit)
 
 
 def test_comparisons_pass_the_same_items_at_publishers_and_holders(world):
@@ -127,6 +137,8 @@ def test_fields_are_learned_from_hits_and_a_filter_that_fits_none_is_explained(w
     assert world.api.get("fields").json()["place"] == ["Oslo; east"]
     assert "Did you mean 'place'?" in world.search(where={"Place": "Oslo"})["notices"][0]
     assert "Did you mean 'Oslo; east'?" in world.search(where={"place": "oslo; east"})["notices"][0]
+    assert "Did you mean 'image'?" in world.search(modalities=["Image"])["notices"][0]
+    assert world.search(where={"place": None})["error"].startswith("Check where.place: ")
 
 
 def test_hits_say_whom_to_ask_and_download_as_text(world):

@@ -162,7 +162,7 @@ def test_classes_lift_a_hit_by_a_limited_amount_and_keep_their_own_order():
 )
 def test_a_hit_says_what_it_matched_by_and_whether_weakly(content, class_score, items, matched, weak):
     query = Reference.fit("m", {}).query(np.ones(64), "text").with_classes(1 / 64)
-    verdict = judge(query, SCORE_UNIT // 4, content and least_score(content), items, class_score, 20)
+    verdict = judge(query, SCORE_UNIT // 4, content and least_score(content), items, class_score, 20**-0.5)
     assert verdict == (0.25, matched, weak)
 
 

@@ -1,6 +1,7 @@
 """Changing the collection: labels, and adding and removing items."""
 
 import secrets
+import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +15,22 @@ from hashfed.data.rows import LoadedBlock
 from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.runtime.locks import locked
+from hashfed.space.codespace import CodeSpace
 from hashfed.storage import write_atomically
 from hashfed.web.refusals import RequestError
 from hashfed_client.asking.inputs import InputReader
 from hashfed_client.labelling.editing import set_labels
 from hashfed_client.page.searching import Typed, Upload, extracting, modality_of_upload, read_upload
 from hashfed_client.page.services import Services, Writer
+from hashfed_client.settings import read_config
 from hashfed_client.store.records import Label
 from hashfed_client.store.space import read_space
 from hashfed_client.training.additions import add_rows
-from hashfed_client.training.coding import label_of, label_rows
+from hashfed_client.training.coding import label_of, label_rows, listed
 
 _MOST_AT_ONCE = 10_000
+_labelling = threading.Lock()
+"""An `undo` must hold the labels from just before its own change."""
 
 routes = APIRouter(tags=["changes"])
 
@@ -76,9 +81,8 @@ class LabelsChange(Change):
     """Send this to put the earlier labels back."""
 
 
-def _label(own: Services, classes: Iterable[str]) -> Label:
-    known = read_space(own.folder).class_list
-    return tuple(sorted({known.position(name, "The label") for name in classes}))
+def _label(space: CodeSpace, classes: Iterable[str]) -> Label:
+    return tuple(sorted({space.class_list.position(name, "The label") for name in classes}))
 
 
 def _present(own: Services, names: Iterable[ItemName]) -> list[Item]:
@@ -104,11 +108,12 @@ def _delete_uploads(own: Services, items: Iterable[Item]) -> None:
 @routes.post("/labels")
 def label(own: Writer, body: LabelsRequest) -> LabelsChange:
     """Set, correct or clear labels: all of them, or none. The items' codes change at once."""
-    space, before = read_space(own.folder), {item.key: item for item in _present(own, body.labels)}
-    wanted = [(one.id, one.modality, _label(own, one.classes)) for one in body.labels]
-    changed = [
-        before[one.modality, one.id] for one in set_labels(own.folder, own.models, own.collection, wanted)
-    ]
+    space = read_space(own.folder)
+    wanted = [(one.id, one.modality, _label(space, one.classes)) for one in body.labels]
+    with _labelling:
+        before = {item.key: item for item in _present(own, body.labels)}
+        now = set_labels(own.folder, own.models, own.collection, wanted)
+    changed = [before[key] for one in now if (key := (one.modality, one.id)) in before]
     undo = [
         NewLabel(
             id=item.id, modality=item.modality, classes=[space.classes[k] for k in label_of(item, space)]
@@ -139,9 +144,15 @@ def _rows(own: Services, body: NewItem, kept: Path) -> LoadedBlock:
             [body.id], features, None, [] if body.text is None else [body.text], body.modality
         )
     if not media_kind(upload.name):
-        return reader.items(
-            [body.id], read_upload(reader, own.models, upload, body.modality).views, None, [], None
-        )
+        given = read_upload(reader, own.models, upload, body.modality)
+        if len(given) > 1 and "row" not in upload.model_fields_set:
+            raise HashfedError(
+                f"{upload.name} has {len(given):,} rows, and a file is one item. Give one row a file."
+            )
+        one = given.take([upload.row], upload.name)
+        if one.views:
+            return reader.items([body.id], one.views, None, [], None)
+        return reader.items([body.id], None, one.vectors, [], one.part or one.kind)
     modality = modality_of_upload(own.models, upload, body.modality)
     kept.parent.mkdir(exist_ok=True)
     write_atomically(kept, upload.content)
@@ -150,20 +161,19 @@ def _rows(own: Services, body: NewItem, kept: Path) -> LoadedBlock:
     return reader.items([body.id], None, None, [kept], modality)
 
 
+def _replaced(own: Services, rows: LoadedBlock) -> list[Item]:
+    """With `index_as`, a row is listed under other modalities than the one that it was given as."""
+    modalities = {modality for modality, *_ in listed(read_config(own.folder), rows)}
+    return [item for item in own.collection.find_all(rows.ids) if item.modality in modalities]
+
+
 @routes.post("/items")
 def add(own: Writer, body: NewItem) -> Change:
     """Add one item. A picture, recording or text file is kept in `owner-state/uploads`."""
     if sum(part is not None for part in (body.file, body.text, body.features)) != 1:
         raise HashfedError("An item is made of one thing. Give one of file, text and features.")
-    if (earlier := own.collection.find(body.id, body.modality)) and not body.replace:
-        raise RequestError(
-            409,
-            "exists",
-            f"There is an item {body.id!r} already.",
-            "Give another id or file name, or remove that item first.",
-        )
     kept = own.folder.uploads / f"{secrets.token_hex(8)}{body.file.suffix if body.file else ''}"
-    space, label = read_space(own.folder), _label(own, body.classes)
+    label = _label(space := read_space(own.folder), body.classes)
     if len(label) > 1 and not space.multi_label:
         raise HashfedError("This federation has one class an item. Give only one.")
     try:
@@ -176,6 +186,10 @@ def add(own: Writer, body: NewItem) -> Change:
                 titles=[body.title] if body.title else None,
                 links=[body.link] if body.link else None,
             )
+            earlier = _replaced(own, rows)
+            if earlier and not body.replace:
+                fix = "Give another id or file name, or remove that item first."
+                raise RequestError(409, "exists", f"There is an item {body.id!r} already.", fix)
             add_rows(own.folder, own.models, own.collection, rows, trained.extractors if trained else None)
     except HashfedError as error:
         kept.unlink(missing_ok=True)

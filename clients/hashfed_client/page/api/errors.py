@@ -13,7 +13,7 @@ from hashfed_client.link.gateway import UnreachableError
 ASK_OPERATOR = "Ask whoever runs this page; its log says what to do."
 
 _SENTENCE_END = re.compile(r"(?<=[.?])\s+(?=[A-Z`])")
-_CLAUSE_START = re.compile(r"(?=[,:;] )")
+_CLAUSE = re.compile(r"(?:^|[,:;] )(?:`[^`]*`|\{[^}]*\}|(?![,:;] ).)*", re.DOTALL)
 _NEEDS_THE_MACHINE = re.compile(
     r"`(?!after`|next`)[a-z][^`]*`|(?<![\w'-])--[a-z]|owner\.yaml|pip install|\{file: "
 )
@@ -22,7 +22,7 @@ _log = Once()
 
 def _followable(advice: str) -> str:
     """The sentence up to its first clause that needs the machine, or else its last alternative, if any."""
-    clauses = _CLAUSE_START.split(advice)
+    clauses = _CLAUSE.findall(advice)
     start = list(takewhile(lambda clause: not _NEEDS_THE_MACHINE.search(clause), clauses))
     if start == clauses:
         return advice

@@ -7,7 +7,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from hashfed.detail.verdicts import shares_class
 from hashfed.query import filter_of
 from hashfed.space.codespace import CodeSpace
 from hashfed.wire import broker_pb2 as pb
@@ -17,7 +16,7 @@ from hashfed_client.page.known_fields import KnownFields, filter_hints
 from hashfed_client.page.searching import SearchBody, Typed
 from hashfed_client.page.services import Reader, Services
 from hashfed_client.previews import PREVIEW_CHARACTERS, PREVIEW_PIXELS, preview_of, small_png, thumbnail
-from hashfed_client.results import GAPS, Hit, Result, first_hits, hit_table
+from hashfed_client.results import GAPS, Hit, Result, first_hits, hit_table, unknown_modalities
 from hashfed_client.store.space import read_space
 
 # By content, unrelated items score about 0, and the best of a thousand of them 0.5.
@@ -78,28 +77,31 @@ def csv_file(name: str, text: str) -> Response:
     return Response(text.encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
-def _is_related(space: CodeSpace, asked: set[str], hit: Hit) -> bool:
+def _is_related(space: CodeSpace, asked: set[str], by_content: bool, hit: Hit) -> bool:
     """`asked` are the classes that the search names, if any."""
-    if hit.matched != "class":
-        return hit.score >= _UNRELATED_CONTENT
     if not hit.weak or asked.intersection(hit.classes):
         return True
-    # With several labels an item, one that has a class in common may still score little.
-    return (space.multi_label and not asked) or shares_class(hit.score, len(space.classes))
+    if by_content:
+        return hit.score >= _UNRELATED_CONTENT
+    # A query of several labels may have one in common with an item, and still give it a low score.
+    return space.multi_label and not asked
 
 
 def _found(own: Services, body: SearchRequest) -> tuple[Result, bool]:
     """The result, and whether unrelated items were left out of it."""
     result = searching.search(own, body, min(body.k + 1, MAX_K))
     own.fields_seen.note(pair for hit in result.hits for pair in hit.fields.items())
-    if body.where and not (result.hits or body.after):
-        hints = filter_hints(filter_of(body.where), fields(own))
-        return replace(result, notices=(*result.notices, " ".join(hints))), False
+    if not (result.hits or body.after):
+        hints = unknown_modalities(body.modalities, own.link.members()) if body.modalities else []
+        if body.where and not hints:
+            hints = [" ".join(filter_hints(filter_of(body.where), fields(own)))]
+        return replace(result, notices=(*result.notices, *hints)), False
     space, page = read_space(own.folder), first_hits(result, body.k)
     if body.include_unrelated or not result.hits:
         return page, False
     asked = {space.classes[space.class_list.position(name)] for name in body.classes or ()}
-    is_related = partial(_is_related, space, asked)
+    by_content = not asked and body.match != "class" and own.models.details() is not None
+    is_related = partial(_is_related, space, asked, by_content)
     related, goes_on = list(filter(is_related, page.hits)), is_related(result.hits[-1])
     left_out = len(related) < len(page.hits) or not goes_on
     return replace(page, hits=related, next=page.next if goes_on else None), left_out

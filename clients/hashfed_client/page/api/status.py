@@ -25,7 +25,7 @@ class Abilities(Typed):
     content: bool
     """Whether it can match by content."""
     modalities: dict[str, str]
-    """The kind of input that each of its encoder's modalities reads."""
+    """The kind of input that each of its modalities reads."""
     max_upload: int
 
 
@@ -86,7 +86,7 @@ def status(own: Reader, request: Request) -> StatusReply:
     """This owner's state. It needs no coordinator; `/owners` tells whether that can be reached."""
     found, config, space = owner_status(own.folder), read_config(own.folder), received_space(own.folder)
     trained, details = own.models.trained(), own.collection.detail_record() if found.detail else None
-    kinds = input_kinds(trained)
+    kinds = input_kinds(trained, details)
     same = ("name", "federation", "state", "progress", "running", "items", "withdrawn", "revision", "codes")
     return StatusReply(
         **{name: getattr(found, name) for name in (*same, "detail", "certificate_expires")},

@@ -77,15 +77,15 @@ class TrainingReply(Typed):
 
 
 def _job(own: Services) -> Job:
-    status, retraining = owner_status(own.folder), own.retraining
-    if retraining.is_under_way() or status.state == "training":
+    status = owner_status(own.folder)
+    if own.retraining.is_under_way() or status.state == "training":
         progress = read_progress(own.folder)
         stage, done = (STAGES[progress.stage], progress.fraction) if progress else (None, None)
         return Job(state="training", stage=stage, progress=done or None)
-    if (retraining.status or 0) > 0 or status.state == "failed":
-        error = retraining.error or status.error or f"The job failed. {ASK_OPERATOR}"
+    if (last := own.retraining.outcome()).status > 0 or status.state == "failed":
+        error = last.error or status.error or f"The job failed. {ASK_OPERATOR}"
         return Job(state="failed", error=str(explained(own.folder, HashfedError(error))))
-    return Job(state="stopped" if retraining.status or status.state == "stopped" else "idle")
+    return Job(state="stopped" if last.status or status.state == "stopped" else "idle")
 
 
 def _scores(trained: Trained | None, name: str) -> dict[str, float]:
@@ -125,7 +125,7 @@ def _changes(overview: Overview, before: Trained) -> Changes:
 @routes.get("/training")
 def training(own: Reader) -> TrainingReply:
     """Whether a training is under way, how good the present one is, and what it changed."""
-    job, notices = _job(own), list(own.retraining.notices)
+    job, notices = _job(own), list(own.retraining.outcome().notices)
     if not (received_space(own.folder) and (trained := (overview := own.overview()).trained)):
         return TrainingReply(job=job, model=None, notices=notices)
     report, space = TrainingReport.from_dict(trained.report), overview.space
