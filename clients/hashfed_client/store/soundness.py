@@ -1,6 +1,7 @@
 """Whether an owner's stored state is whole."""
 
 import hashlib
+from contextlib import closing
 from pathlib import Path
 
 from hashfed.errors import DamageError, HashfedError
@@ -36,15 +37,17 @@ def check_encoder_file(folder: OwnerFolder, trained: Trained) -> None:
 
 def check_state(path: Path) -> None:
     folder = OwnerFolder(path)
-    collection = Collection(folder)
-    Ledger(folder)
-    for file in (folder.collection_file, folder.ledger_file):
-        check_database(file)
+    # A restore moves the files next, and an open connection would leave its log among them.
+    with closing(Collection(folder)) as collection:
+        Ledger(folder)
+        for file in (folder.collection_file, folder.ledger_file):
+            check_database(file)
+        trained = collection.trained()
     try:
         received_space(folder)
     except HashfedError as error:
         raise DamageError(
             f"{folder.space_file} is damaged. Delete it, and the coordinator sends it again."
         ) from error
-    if (trained := collection.trained()) and trained.file:
+    if trained and trained.file:
         check_encoder_file(folder, trained)
