@@ -21,6 +21,8 @@ from hashfed_client.store.space import receive_space
 from hashfed_client.training.job import do_what_is_due, train
 from tiny_models import COLOURS, colour_model, colour_picture
 
+pytestmark = pytest.mark.slow
+
 SPACE = CodeSpace.build(["red", "green", "blue", "yellow"], 32)
 PAIRS = list(combinations(COLOURS, 2))
 

@@ -13,6 +13,8 @@ from hashfed_sim.simulation.sweep import variants
 from manual import blocks
 from simulating import owner, paired_owner, write_federation
 
+pytestmark = pytest.mark.slow
+
 STEPS = "cohort.batch_size=10", "cohort.width=64", "cohort.rounds=6"
 
 
@@ -33,7 +35,6 @@ def simulate(file, *settings, **options):
     return [run.outcome for run in results.runs]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["pooled", "cca-itq", "dcmh", "csq"])
 def test_a_baseline_with_pooled_rows_learns(file, method):
     (outcome,) = simulate(file, f"method={method}", "training.learning_rate=0.01", "training.epochs=12")
@@ -70,7 +71,6 @@ def test_local_epochs_lower_an_owners_loss_and_a_proximal_term_holds_it_back(fil
     assert free < held < once
 
 
-@pytest.mark.slow
 def test_owners_in_memory_rank_as_owners_with_folders_do(file):
     def rankings(*settings):
         (outcome,) = simulate(file, *settings, trec=True)
@@ -81,7 +81,6 @@ def test_owners_in_memory_rank_as_owners_with_folders_do(file):
     assert is_held and not is_too and len(held) == 4 and held == live
 
 
-@pytest.mark.slow
 def test_owners_with_few_rows_or_none_still_search_and_are_found(file):
     split = "split.by=dirichlet", "split.alpha=0.05", "split.owners=26", "split.min_rows=0"
     quick = "training.epochs=1", "training.kernel=false", "cohort.rounds=4"
@@ -135,7 +134,6 @@ def test_a_stopped_sweep_goes_on_from_its_finished_runs_unless_their_data_change
     assert seeds == [0, 1, 0, 1, 1, 0, 1]
 
 
-@pytest.mark.slow
 def test_the_manuals_method_runs_beside_fedavg(file):
     (file.parent / "mine.py").write_text(blocks("docs/adding-a-method.md", "python")[0])
     file.write_text(file.read_text() + blocks("docs/adding-a-method.md", "yaml")[0])

@@ -118,8 +118,8 @@ def test_the_report_is_self_contained_and_its_plots_and_figures_are_files(inproc
     out, run = inprocess
     page = (out / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="([^,"]*)', page)
-    assert sources == ["data:image/png;base64"] * 7
-    assert len(list((out / "plots").glob("*.pdf"))) == len(list((out / "plots").glob("*.png"))) == 7
+    assert sources == ["data:image/png;base64"] * 8
+    assert len(list((out / "plots").glob("*.pdf"))) == len(list((out / "plots").glob("*.png"))) == 8
     assert "&lt;b&gt;both" in page
     assert "<b>both" not in page
     assert all(words in page for words in ("seed: 4", "torch 2.", run["fingerprint"]))
