@@ -11,7 +11,8 @@ from pydantic import Base64Bytes, BaseModel, Field
 
 from hashfed.data.formats.folders import media_kind
 from hashfed.errors import HashfedError
-from hashfed.query import Matching
+from hashfed.filters import Condition
+from hashfed.query import Matching, texts
 from hashfed.web.guard import MAX_UPLOAD_BYTES
 from hashfed.web.refusals import RequestError
 from hashfed.wire import broker_pb2 as pb
@@ -86,6 +87,10 @@ def search(own: Services, body: SearchBody, k: int) -> Result:
     notices: tuple[str, ...] = ()
     if body.like:
         body, notices = _for_hit(own, body, body.like)
+    for name, wanted in body.where.items():
+        # In Python, a mapping without signs stands for its keys. Here it can only be a mistyped sign.
+        if isinstance(wanted, dict):
+            Condition.of(name, [(sign, value) for sign, values in wanted.items() for value in texts(values)])
     narrowing = {"owners", "modalities", "where", "max_per_owner", "include_own", "min_score"}
     scope = Scope(**body.model_dump(include=narrowing))
     (result,) = own.client.search(
