@@ -63,17 +63,15 @@ class _Comparison:
 
     def averaged(self, parts: Sequence[Indices], view: str) -> Measured:
         x, labels, test = self.data.train(view), self.data.train_labels, self.data.test(view)
-        cohort = SimulatedCohort(
-            strategy="FedAvg", **self.config.model_dump(include={"name", "rounds", "width"})
-        )
-        train = {"features": {view: view}, "labels": "labels"}
+        cohort = SimulatedCohort(name="bench", strategy="FedAvg", rounds=self.config.rounds)
+        train = {"features": {"x": view}, "labels": "labels"}
         config = SimulatedOwner.model_validate({"name": "bench", "train": train})
-        asked, members = LoadedBlock(list(map(str, range(test.shape[0]))), {view: [test]}), []
+        asked, members = LoadedBlock(list(map(str, range(test.shape[0]))), {"x": [test]}), []
         for number, rows in enumerate(parts):
-            own = LoadedBlock(list(map(str, rows)), {view: [x[rows]]}, labels[rows])
+            own = LoadedBlock(list(map(str, rows)), {"x": [x[rows]]}, labels[rows])
             members.append(Member(str(number), "bench", config, own, None if number else asked, None))
         learned = train_by_strategy(cohort, members, self.space, Engine())
-        return learned.outputs["0"][f"items/{view}"], cohort.rounds, sum(learned.sent["0"].values())
+        return learned.outputs["0"]["items/x"], cohort.rounds, sum(learned.sent["0"].values())
 
     def cohort(self, parts: Sequence[Indices], view: str) -> Measured:
         x, labels = self.data.train(view), self.data.train_labels

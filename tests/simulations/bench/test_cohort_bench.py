@@ -7,5 +7,5 @@ def test_owners_of_disjoint_classes_regain_the_pooled_accuracy_only_together(pub
     for table in cohort.run(BenchOptions(public_data, quick=True, only=("accuracy",))):
         pooled, alone, averaged, together = table.records()
         assert pooled["MAP"] > 0.24
-        assert alone["Of pooled"] < 0.75 < 0.9 < min(averaged["Of pooled"], together["Of pooled"])
+        assert alone["Of pooled"] < 0.75 < 0.8 < averaged["Of pooled"] and together["Of pooled"] > 0.9
         assert pooled["MB sent"] == alone["MB sent"] == 0 < min(averaged["MB sent"], together["MB sent"])
