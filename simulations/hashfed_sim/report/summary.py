@@ -116,7 +116,7 @@ class SummaryTable:
                 [*map(_latex, self.keys), *(f"{bits} bits" for _, bits in columns)],
             ]
             lines += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
-            lines.append(rf"\caption{{{_latex(self.caption)}}}")
+            lines.append(rf"\caption{{{_latex(self.caption)}}}\smallskip")
             lines += [rf"\begin{{tabular}}{{{'l' * len(self.keys)}{'c' * len(columns)}}}", r"\hline"]
             for group in (head, *self._groups(columns, _latex, r"\textbf{{{}}}", r"{{\tiny$\pm${:.3f}}}")):
                 lines += [*(" & ".join(cells) + r" \\" for cells in group), r"\hline"]
