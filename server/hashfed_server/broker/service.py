@@ -138,6 +138,8 @@ async def serving(broker: Broker, where: str, credentials: grpc.ServerCredential
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
+    # Hits and rows are many small objects that are freed at once, so collecting often finds nothing.
+    gc.set_threshold(10_000)
     try:
         from uvloop import run as run_loop
     except ImportError:

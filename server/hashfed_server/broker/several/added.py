@@ -1,5 +1,6 @@
 """`coordinator broker`: one more broker, on any machine that has the settings and reaches the database."""
 
+from typing import Any
 import asyncio
 import shlex
 import time
@@ -53,7 +54,9 @@ async def _serve(broker: Broker, where: str, credentials: "_Credentials") -> Non
             await asyncio.sleep(_CHECK_SECONDS)
             await asyncio.to_thread(credentials.fetch)
 
-    tls = grpc.dynamic_ssl_server_credentials(credentials.configuration(), credentials.changed, True)
+    # gRPC documents None as "no change", which its type stubs leave out.
+    changed: Any = credentials.changed
+    tls = grpc.dynamic_ssl_server_credentials(credentials.configuration(), changed, True)
     async with service.serving(broker, where, tls):
         log.info("The broker is ready at %s, with the key %s.", credentials.name, credentials.fingerprint)
         await asyncio.gather(broker.run_maintenance(), keep_certified())
