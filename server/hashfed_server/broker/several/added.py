@@ -1,9 +1,9 @@
 """`coordinator broker`: one more broker, on any machine that has the settings and reaches the database."""
 
-from typing import Any
 import asyncio
 import shlex
 import time
+from typing import Any
 
 import grpc
 
