@@ -162,7 +162,7 @@ class Gateway:
         try:
             is_latest = await superlink.pending.wait(node_id, protocol.HOLD_SECONDS)
         except asyncio.CancelledError:
-            # The gateway is stopping, and uvicorn would log a traceback for each poll.
+            # The gateway is stopping, and the owner should get an empty answer and not an error.
             return False
         self._node_of(request, public_key)
         return is_latest and not await request.is_disconnected()

@@ -1,6 +1,7 @@
 """An HTTP server in a thread, so that the main thread stays free to supervise and to hear Ctrl-C."""
 
 import asyncio
+import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -28,6 +29,11 @@ class _Server(uvicorn.Server):
             await asyncio.wait([stop], timeout=1)
 
 
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """A stop cancels the requests that are under way, and uvicorn would log a traceback for each."""
+    return not (record.exc_info and record.exc_info[0] is asyncio.CancelledError)
+
+
 @contextmanager
 def http_thread(
     app: ASGIApp, listener: socket.socket, certificate: Path | None = None, key: Path | None = None
@@ -45,6 +51,7 @@ def http_thread(
         proxy_headers=False,
         timeout_keep_alive=60,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     server = _Server(config)
     with listener:
         # Connections inherit this. Without it, each small reply waits 40 ms for an acknowledgement.
