@@ -63,11 +63,13 @@ def documented_proxy(root, port, page_port, tokens, certificate, key):
     scratch = "".join(
         f"{kind}_temp_path {root};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
-    start = f"daemon off; master_process off; pid {root}/pid; events {{}}"
+    # Only root heeds `user`, whose default names a group that Debian lacks.
+    start = f"user root; daemon off; master_process off; pid {root}/pid; events {{}}"
     (root / "nginx.conf").write_text(f"{start} http {{ access_log off; {scratch} {text} }}")
     with subprocess.Popen([nginx, "-e", "stderr", "-c", root / "nginx.conf"]) as process:
         try:
             wait_for(lambda: (root / "pid").exists() or process.poll(), "nginx", {}, 30)
+            assert process.poll() is None
             yield f"https://localhost:{port}/staff/"
         finally:
             process.terminate()
