@@ -85,6 +85,7 @@ class _Owner:
         self._attachment = Attachment(folder, self._link, stop)
         self._cohort = Supervisor(folder)
         self._seen: object = None
+        self._edition = ""
         self._next_look = 0.0
         write_progress(folder, None)
         self._node = self._start(lambda: run_node(folder, stop))
@@ -144,7 +145,9 @@ class _Owner:
         except HashfedError:
             # The file is being edited, and the attachment has said what is wrong with it.
             return
-        if state == self._seen and time.monotonic() < self._next_look:
+        # `detail` may have gone and come back since the last look. Dropping its codes began an edition.
+        edition = self._collection.head().edition
+        if (state, edition) == (self._seen, self._edition) and time.monotonic() < self._next_look:
             return
         if state != self._seen and (kept := kept_limits(self._folder)):
             log.warning("%s", kept)
@@ -157,7 +160,8 @@ class _Owner:
             cause = (progress and progress.error) or "The job was stopped."
             log.warning("The detail codes could not be made, so the codes stay as they are. %s", cause)
         write_progress(self._folder, None)
-        self._seen, self._next_look = state, time.monotonic() + _LOOK_AGAIN_SECONDS
+        self._seen, self._edition = state, edition
+        self._next_look = time.monotonic() + _LOOK_AGAIN_SECONDS
 
     def _train(self) -> None:
         for _ in range(_MOST_KILLS):

@@ -169,6 +169,10 @@ def switch_detail(world: World) -> str:
     except HashfedError:
         world.failures.append("first: its detail codes stayed in the broker's files.")
     write_owner(folder.path, settings)
+    try:
+        federation.wait(Collection(folder).detail_record, "the detail codes", 120)
+    except HashfedError:
+        world.failures.append("first: its detail codes did not come back with the setting.")
     return "Detail turned off and on"
 
 
