@@ -33,6 +33,7 @@ class Rankings:
         """`max_k` is from the publishers' policies, and `counts` has their items by modality."""
         self.malformed: set[str] = set()
         self._space, self._query, self._max_k, self._counts = space, query, max_k, counts
+        self._class_cut = class_cut(space) if query.content else 0.0
         self._limits: dict[str, int] = {}
         self._answers: Mapping[str, pb.Answer] = {}
         self._message = pb.SearchResponse(
@@ -101,7 +102,7 @@ class Rankings:
             if query.content:
                 answer = self._answers.get(match.owner)
                 items = (answer.counts if answer else self._counts[match.owner]).get(item.modality, 0)
-                verdict = match.verdict(query.content[number], scale, items, class_cut(self._space))
+                verdict = match.verdict(query.content[number], scale, items, self._class_cut)
                 hit.score, hit.matched, hit.weak = verdict
         taken: dict[str, int] = {}
         for match in best:

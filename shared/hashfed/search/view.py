@@ -108,8 +108,8 @@ class CatalogView:
         return numbers
 
     def _plan(self, query: Query, owners: frozenset[str] | None) -> ScanPlan:
-        # A plan with a filter has a byte for each value of each field, so few of those are kept.
-        narrowed = bool(query.where) or len(query.modalities) > 1
+        # A filter's key and plan can be large, and askers choose them, so few of those are kept.
+        narrowed = bool(query.where or query.modalities)
         plans, key = self._plans[narrowed], (owners, query.modalities, *query.where.items())
         if (plan := plans.get(key)) is None:
             if len(plans) >= _MOST_PLANS[narrowed]:
