@@ -62,7 +62,7 @@ def run_node(folder: OwnerFolder, stop: threading.Event) -> None:
             with _FleetClient(where, identity) as fleet:
                 session = _Session(folder, fleet, identity)
                 trouble.clear()
-                session.serve(stop)
+                session.serve(stop, polling=_FleetClient(where, identity))
         except UnreachableError as error:
             trouble.warn(f"{error} Still trying.")
         except httpx.HTTPError as error:
@@ -100,10 +100,14 @@ class _Session:
         write_atomically(id_file, str(node_id).encode())
         self._node = Node(node_id=node_id)
 
-    def serve(self, stop: threading.Event) -> None:
-        """A poll may be held for long, so it has a thread of its own, and this one signs off at once."""
+    def serve(self, stop: threading.Event, polling: FleetHttpClient) -> None:
+        """A poll may be held for long, so it has a thread of its own, and this one signs off at once.
+
+        Only that thread may close `polling`. TLS would go on using the number of a socket that was closed
+        under it, and write into whichever file got that number next.
+        """
         ended, failures = threading.Event(), SimpleQueue[Exception]()
-        threading.Thread(target=self._poll, args=(ended, failures), daemon=True).start()
+        threading.Thread(target=self._poll, args=(polling, ended, failures), daemon=True).start()
         beat = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_HEARTBEAT_SECONDS)
         last_beat = time.monotonic()
         try:
@@ -119,16 +123,18 @@ class _Session:
             ended.set()
         self._fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id))
 
-    def _poll(self, ended: threading.Event, failures: SimpleQueue[Exception]) -> None:
+    def _poll(self, fleet: FleetHttpClient, ended: threading.Event, failures: SimpleQueue[Exception]) -> None:
         heard, pause = time.monotonic(), _CALM_SECONDS
         try:
             while not ended.is_set():
                 asked = time.monotonic()
-                pulled = self._fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
+                pulled = fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
+                if ended.is_set():
+                    break
                 for envelope, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
                     # The coordinator asks again for whatever gets lost here.
                     with suppress(objects.ObjectPullError, objects.ObjectPushError, *_MALFORMED):
-                        self._handle(envelope.metadata.run_id, tree)
+                        self._handle(fleet, envelope.metadata.run_id, tree)
                     heard = time.monotonic()
                     pause = (
                         _CALM_SECONDS if envelope.metadata.message_type in (SPACE, STATUS) else _BRISK_SECONDS
@@ -137,9 +143,11 @@ class _Session:
                     ended.wait(asked + min(max(pause, (asked - heard) / 4), _IDLE_SECONDS) - time.monotonic())
         except Exception as error:
             failures.put(error)
+        finally:
+            fleet.close()
 
-    def _handle(self, run_id: int, tree: ObjectTree) -> None:
-        fleet, node = self._fleet, self._node
+    def _handle(self, fleet: FleetHttpClient, run_id: int, tree: ObjectTree) -> None:
+        node = self._node
         message = objects.pull_and_inflate_object_from_tree(
             tree,
             calls.make_pull_object_fn_protobuf(fleet.PullObject, node, run_id),
