@@ -15,7 +15,7 @@ from hashfed.learning.mhn import MhnModel, mean_over_modalities
 from hashfed.learning.modality import Trial
 from hashfed.learning.model import Job, Modalities, Model, nest, unnest
 from hashfed.learning.report import TrainingReport
-from hashfed.learning.validation import as_probabilities, assess, summary
+from hashfed.learning.validation import as_probabilities
 from hashfed.space.labels import Labels
 from hashfed.storage import Arrays
 
@@ -85,9 +85,9 @@ def _widened(logits: NDArray[Any], classes: Labels, multi_label: bool) -> NDArra
 
 def blended(
     job: Job, networks: Model, report: TrainingReport, trials: Mapping[str, Trial]
-) -> tuple[Model, TrainingReport]:
+) -> tuple[Model, TrainingReport, dict[str, Trial]]:
     """The networks with a kernel classifier for each modality where validation rows favour one."""
-    blends, assessments, used, multi_label = {}, {}, 0, job.space.multi_label
+    blends, revised, used, multi_label = {}, {}, 0, job.space.multi_label
     has_label = job.labels.any(axis=1)
     for name, trial in trials.items():
         views, probabilities = job.features[name], trial.probabilities.copy()
@@ -113,7 +113,7 @@ def blended(
             if weight >= _LEAST_WEIGHT:
                 blends[name], used = Blend(fit.classifier, classes, weight), max(used, fit.unlabelled)
                 probabilities[checked] += weight * change
-        assessments[name] = assess(probabilities, job.labels[trial.rows], job.space.classes)
+        revised[name] = replace(trial, probabilities=probabilities)
     weights = {name: blend.weight for name, blend in blends.items()}
-    report = replace(report, **summary(assessments), kernel_weights=weights, unlabelled_used=used)
-    return BlendedModel(networks, blends, multi_label) if blends else networks, report
+    report = replace(report, kernel_weights=weights, unlabelled_used=used)
+    return BlendedModel(networks, blends, multi_label) if blends else networks, report, revised

@@ -23,7 +23,7 @@ from hashfed.learning.model import Job, Modalities, Model, nest, unnest
 from hashfed.learning.recipes import Recipe, resolve_recipe
 from hashfed.learning.report import TrainingReport
 from hashfed.learning.settings import Training
-from hashfed.learning.validation import checked_labels, data_warnings
+from hashfed.learning.validation import assess, checked_labels, data_warnings, summary
 from hashfed.space.codespace import CodeSpace, graded_or_refined
 from hashfed.space.scoring import Codes, pack
 from hashfed.storage import Format, PathLike
@@ -145,11 +145,15 @@ class Encoder:
 
                 model, report, trials = fit_cmtm(job, self._recipe.base == "paper")
             elif self._recipe.joint_loss:
-                model, report = fit_jointly(job, self._recipe, self._w())
+                model, report, trials = fit_jointly(job, self._recipe, self._w())
             else:
                 model, report, trials = fit_mhns(job, self._recipe, self._w())
             if self._recipe == Recipe() and self._training.kernel:
-                model, report = blended(job, model, report, trials)
+                model, report, trials = blended(job, model, report, trials)
+        scores = {
+            name: assess(t.probabilities, truth[t.rows], self.space.classes) for name, t in trials.items()
+        }
+        report = replace(report, **summary(scores))
         report = replace(
             report,
             rows=rows,

@@ -19,6 +19,8 @@ from hashfed.storage import Arrays
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a network's outputs and the float labels (n, c) to one number."""
+Validator = Callable[[nn.Module], float]
+"""A network's error on validation rows."""
 _MOST_PATIENCE = 16
 
 
@@ -32,8 +34,8 @@ class Schedule:
     weight_decay: float = 0.0
     average: float = 0.0
     """Above zero, the result is a running mean of the weights over about this last fraction of the steps."""
-    validate: Callable[[nn.Module], float] | None = None
-    """A network's error on validation rows. With it, the network is left at its best epoch."""
+    validate: Validator | None = None
+    """With it, the network is left at its best epoch."""
     patience: int = 5
     """Stop after this many epochs without gain, or half as many as led to the best, up to 16."""
     least: int = 1

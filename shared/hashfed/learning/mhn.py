@@ -45,6 +45,10 @@ class HashingNetwork(nn.Module):
             self.body = PaperNetwork(columns, bits, width)
         self.classifier = nn.Linear(bits, classes) if recipe.base == "softmax" else None
 
+    def adapt(self, labels: Labels, multi_label: bool) -> None:
+        if isinstance(self.body, FastNetwork):
+            self.body.adapt(labels, multi_label, scores_classes=not self.gives_g)
+
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         outputs: Tensor = self.body(views)
         return outputs

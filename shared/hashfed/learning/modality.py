@@ -1,16 +1,17 @@
 """One modality's rows in a fit: those that train, and those that validate and calibrate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from hashfed.errors import HashfedError
 from hashfed.learning.calibration import Calibration
 from hashfed.learning.loader import Loader
+from hashfed.learning.loop import Validator
 from hashfed.learning.matrices import any_present
 from hashfed.learning.model import Job
 from hashfed.learning.scaling import Scaling
@@ -19,15 +20,14 @@ from hashfed.learning.validation import brier, split
 from hashfed.storage import Indices
 
 LEAST_VALIDATION = 10
-UNVALIDATED_EPOCHS = 30
-"""Where too few rows can be spared to choose the length."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """The probabilities that a modality's validation `rows`, if it has any, got before they trained."""
+    """A modality's calibration, and what its validation `rows`, if it has any, got before they trained."""
 
     scalings: Sequence[Scaling]
+    calibration: Calibration
     rows: Indices
     probabilities: NDArray[Any]
 
@@ -41,6 +41,7 @@ class ModalityData:
 
     def __init__(self, job: Job, name: str, held_out: Indices | None = None, raw: bool = False) -> None:
         self.job, self.views, self._multi_label = job, job.features[name], job.space.multi_label
+        self.columns = [view.shape[1] for view in self.views]
         self.labels = labels = job.labels & any_present(self.views)[:, None]
         self.rows, self.held = np.flatnonzero(labels.any(axis=1)), np.asarray(labels.any(axis=0))
         if not len(self.rows):
@@ -62,15 +63,14 @@ class ModalityData:
     def loader(self, rows: Indices) -> Loader:
         return Loader(self.views, self.scalings, self.labels, rows, self.job.device)
 
-    def calibrate(self, scores: Tensor) -> tuple[Calibration, NDArray[Any]]:
-        """The calibration of class scores for the rows of `check`, and the probabilities that it gives."""
+    def trial(self, scores: Tensor) -> Trial:
+        """From the class scores of the rows of `check`."""
         calibration = Calibration.fit(scores, self.truth, self.held, self._multi_label)
-        return calibration, calibration(scores.detach()).cpu().numpy()
+        probabilities = calibration(scores.detach()).cpu().numpy()
+        return Trial(self.scalings, calibration, self.validation, probabilities[: len(self.validation)])
 
-    def trial(self, probabilities: NDArray[Any]) -> Trial:
-        """From the probabilities of the rows of `check`."""
-        return Trial(self.scalings, self.validation, probabilities[: len(self.validation)])
-
-    def error(self, scores: Tensor) -> float:
-        """The Brier score, once calibrated."""
-        return brier(self.calibrate(scores)[1], self.truth)
+    def validator(self, scores: Callable[[nn.Module], Tensor]) -> Validator | None:
+        """The Brier score of a network's `scores` for the validation rows, once calibrated."""
+        if not len(self.validation):
+            return None
+        return lambda network: brier(self.trial(scores(network)).probabilities, self.truth)

@@ -1,6 +1,7 @@
 """The networks of an MHN. Each takes a list of scaled views of the same rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hashfed.errors import HashfedError
+from hashfed.space.labels import Labels
 
 _MOST_WEIGHTS = 2**29
 _MAPPED_WEIGHTS = 2**23
@@ -65,12 +67,20 @@ class Layer(nn.Module):
 class FastNetwork(nn.Module):
     """Two small hidden layers with dropout."""
 
-    def __init__(self, columns: Sequence[int], outputs: int, width: int = 192, dropout: float = 0.4) -> None:
+    def __init__(self, columns: Sequence[int], outputs: int, width: int) -> None:
         super().__init__()
         self.first = Layer(columns, width)
         self.second = Layer([width], width)
         self.last = nn.Linear(width, outputs)
-        self.dropout = dropout
+        self.dropout = 0.4
+
+    def adapt(self, labels: Labels, multi_label: bool, scores_classes: bool = True) -> None:
+        """Fit the dropout to the count of rows, and the first class scores to the classes' priors."""
+        rows = labels.any(axis=1).sum()
+        self.dropout = float(0.45 * min(1, 4000 / rows) ** 0.35)
+        if scores_classes:
+            priors = torch.from_numpy((labels.sum(axis=0) + 0.5) / (rows + 1))
+            self.last.bias.data.copy_(priors.logit() if multi_label else priors.log())
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         outputs: Tensor = self.last(self._activate(self.second([self._activate(self.first(views))])))
@@ -89,7 +99,7 @@ class FastNetwork(nn.Module):
 class PaperNetwork(nn.Module):
     """DCHN's three layers, with the output g scaled to unit length."""
 
-    def __init__(self, columns: Sequence[int], outputs: int, width: int = 4096) -> None:
+    def __init__(self, columns: Sequence[int], outputs: int, width: int) -> None:
         super().__init__()
         self.first = Layer(columns, width)
         self.second = Layer([width], width)
@@ -97,6 +107,19 @@ class PaperNetwork(nn.Module):
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:
         return functional.normalize(self.last(self.second([self.first(views).relu_()]).relu_()).float())
+
+
+class StackedNetworks(nn.Module):
+    """From the views of every modality, in one list, to each modality's outputs (n, M, ...)."""
+
+    def __init__(self, networks: Iterable[nn.Module], view_counts: Iterable[int]) -> None:
+        super().__init__()
+        self.modalities, self._view_counts = nn.ModuleList(networks), list(view_counts)
+
+    def forward(self, views: Sequence[Tensor]) -> Tensor:
+        left = iter(views)
+        pairs = zip(self.modalities, self._view_counts, strict=True)
+        return torch.stack([network(list(islice(left, count))) for network, count in pairs], dim=1)
 
 
 class OwnNetwork(nn.Module):

@@ -31,8 +31,8 @@ class TrainingReport:
 
     model: str
     epochs: int
-    score: float | None
-    chance: float | None
+    score: float | None = None
+    chance: float | None = None
     by_class: dict[str, dict[str, float]] = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

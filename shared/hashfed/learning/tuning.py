@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from hashfed.learning.calibration import Calibration
-from hashfed.learning.loop import Schedule
+from hashfed.learning.loop import Schedule, Validator
 from hashfed.learning.matrices import present
 from hashfed.learning.model import View
-from hashfed.learning.networks import FastNetwork
 from hashfed.learning.scaling import Moments, Scaling
 from hashfed.learning.settings import Training
 from hashfed.learning.validation import brier
@@ -17,6 +16,7 @@ from hashfed.space.labels import Labels
 from hashfed.storage import Indices
 
 _WARM_UP_STEPS = 10
+_UNVALIDATED_EPOCHS = 30
 _PROBE_ROWS = 800
 _PROBE_VALUES = 2**23
 _PROBE_RIDGE = 0.3
@@ -49,19 +49,11 @@ def _probe(rows: torch.Tensor, labels: Labels, multi_label: bool) -> float:
     return brier(calibration(scores).numpy(), labels)
 
 
-def fast_width(labels: Labels, given: Training) -> int:
+def width_for(base: str, labels: Labels, given: Training) -> int:
+    if base != "fast":
+        return given.width or 4096
     needed = max(len(labels) ** 0.5 / 2, 2 * labels.shape[1])
     return given.width or min(512, max(192, 32 * int(needed // 32)))
-
-
-def adapt(network: FastNetwork, labels: Labels, multi_label: bool, scores_classes: bool = True) -> None:
-    """Fit a new network's dropout to the count of rows, and its first class scores to the classes' priors."""
-    rows = labels.any(axis=1).sum()
-    network.dropout = float(0.45 * min(1, 4000 / rows) ** 0.35)
-    if scores_classes:
-        priors = torch.from_numpy((labels.sum(axis=0) + 0.5) / (rows + 1))
-        with torch.no_grad():
-            network.last.bias.copy_(priors.logit() if multi_label else priors.log())
 
 
 def retrainings(epochs: int, rows: int, columns: int) -> int:
@@ -69,7 +61,12 @@ def retrainings(epochs: int, rows: int, columns: int) -> int:
     return 3 if epochs <= 20 and rows * columns <= 2**22 else 1
 
 
-def paper_schedule(given: Training) -> Schedule:
+def schedule_for(base: str, rows: int, given: Training, validate: Validator | None = None) -> Schedule:
+    """Under `fast`, `validate` chooses the length unless that is given."""
+    return _fast_schedule(rows, given, validate) if base == "fast" else _paper_schedule(given)
+
+
+def _paper_schedule(given: Training) -> Schedule:
     rate = given.learning_rate or 1e-4
     return Schedule(
         epochs=given.epochs or 100,
@@ -79,17 +76,18 @@ def paper_schedule(given: Training) -> Schedule:
     )
 
 
-def fast_schedule(rows: int, given: Training) -> Schedule:
+def _fast_schedule(rows: int, given: Training, validate: Validator | None) -> Schedule:
     """Batches grow and epochs shrink as the rows grow."""
     batch_size = given.batch_size or min(max(16, rows // 8), max(128, rows // 256), 1024)
     steps, rate = math.ceil(rows / batch_size), given.learning_rate or 0.003
     return Schedule(
-        epochs=given.epochs or min(150, max(4, 3_000_000 // rows)),
+        epochs=given.epochs or (min(150, max(4, 3_000_000 // rows)) if validate else _UNVALIDATED_EPOCHS),
         batch_size=batch_size,
         rate=lambda elapsed: rate * min(1, elapsed * steps / _WARM_UP_STEPS),
         # Weights fade over about 60 epochs, however many steps that is.
         weight_decay=min(0.3, 1 / (60 * steps * rate)),
         average=0.25,
+        validate=None if given.epochs else validate,
         patience=6,
         least=math.ceil(40 / steps),
     )

@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from hashfed.learning.cmtm.factors import Factors
 from hashfed.learning.networks import FastNetwork, Layer
-from hashfed.learning.tuning import adapt
 from hashfed.space.labels import Labels
 
 _VIEW_DROPOUT = 0.2
@@ -29,7 +28,7 @@ class Branches(nn.Module):
 
     def adapt(self, labels: Labels, multi_label: bool) -> None:
         """Start both branches as an MHN would start on these rows."""
-        adapt(self.concatenated, labels, multi_label)
+        self.concatenated.adapt(labels, multi_label)
         self.factors.intercept.data.copy_(self.concatenated.last.bias.detach())
 
     def forward(self, views: Sequence[Tensor]) -> Tensor:

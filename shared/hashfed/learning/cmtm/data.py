@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from hashfed.errors import HashfedError
 from hashfed.learning.calibration import Calibration
 from hashfed.learning.cmtm.factors import combine
+from hashfed.learning.joint import joint_loader
 from hashfed.learning.loader import Loader
 from hashfed.learning.loop import History, outputs_of
-from hashfed.learning.matrices import all_views, modalities_present, present
+from hashfed.learning.matrices import modalities_present, present
 from hashfed.learning.modality import LEAST_VALIDATION, ModalityData, Trial
-from hashfed.learning.model import Job, Modalities
-from hashfed.learning.validation import Assessment, assess, split
+from hashfed.learning.model import Job
+from hashfed.learning.networks import StackedNetworks
+from hashfed.learning.validation import assess, split
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
 
@@ -23,50 +25,29 @@ _RANK = 20
 
 
 @dataclass(frozen=True)
-class ModalityResult:
-    calibration: Calibration
-    assessment: Assessment
-    trial: Trial
-    view_gains: list[float]
-    """How far the validation score falls when each view goes missing."""
-
-
-@dataclass(frozen=True)
 class CmtmFit:
     networks: Sequence[nn.Module]
     """For each modality, from its scaled views to class scores (n, c)."""
     alpha: Tensor
-    alone: list[ModalityResult]
+    trials: list[Trial]
+    view_gains: list[list[float]]
+    """How far each modality's validation score falls when each of its views goes missing."""
     together: Calibration
     history: History = field(default_factory=History)
     penalties: dict[str, float] = field(default_factory=dict)
 
 
 @torch.no_grad()
-def _validate_alone(data: ModalityData, network: nn.Module) -> ModalityResult:
+def _view_gains(data: ModalityData, network: nn.Module, trial: Trial) -> list[float]:
     classes = data.job.space.classes
-    calibration, probabilities = data.calibrate(outputs_of(network, data.check))
-    whole = assess(probabilities, data.truth, classes) if len(data.validation) else Assessment()
-    trial, gains = data.trial(probabilities), []
-    for lost in range(0 if whole.score is None else len(data.views)):
+    whole, gains = assess(trial.probabilities, data.labels[trial.rows], classes).score, []
+    if whole is None:
+        return []
+    for lost in range(len(data.views)):
         batches = ([x * (k != lost) for k, x in enumerate(views)] for views, _ in data.check.batches(1024))
-        probabilities = calibration(torch.cat([network(views) for views in batches])).cpu().numpy()
-        gains.append((whole.score or 0) - (assess(probabilities, data.truth, classes).score or 0))
-    return ModalityResult(calibration, whole, trial, gains)
-
-
-class JointNetwork(nn.Module):
-    """From the views of every modality, in one list, to each modality's scores (n, M, c)."""
-
-    def __init__(self, networks: Sequence[nn.Module], features: Modalities) -> None:
-        super().__init__()
-        self.networks = nn.ModuleList(networks)
-        self._counts = [len(views) for views in features.values()]
-
-    def forward(self, views: Sequence[Tensor]) -> Tensor:
-        remaining = iter(views)
-        pairs = zip(self.networks, self._counts, strict=True)
-        return torch.stack([network([next(remaining) for _ in range(n)]) for network, n in pairs], dim=1)
+        probabilities = trial.calibration(torch.cat([network(views) for views in batches])).cpu().numpy()
+        gains.append(whole - (assess(probabilities, data.truth, classes).score or 0))
+    return gains
 
 
 class CmtmData:
@@ -90,15 +71,16 @@ class CmtmData:
         self.modalities = [ModalityData(job, name, self.validation) for name in job.features]
 
     def loader(self, rows: Indices) -> Loader:
-        """Every view. The labels are followed by a column for each modality: whether the row has it."""
         scalings = [scaling for modality in self.modalities for scaling in modality.scalings]
-        labels = np.hstack([self.job.labels, self.present.T])
-        return Loader(all_views(self.job.features), scalings, labels, rows, self.job.device)
+        return joint_loader(self.job.features, scalings, self.job.labels, rows, self.job.device)
+
+    def stacked(self, networks: Sequence[nn.Module]) -> StackedNetworks:
+        return StackedNetworks(networks, map(len, self.job.features.values()))
 
     def checked_scores(self, networks: Sequence[nn.Module]) -> tuple[Tensor, Tensor, Labels]:
         """Scores (M, n, c), presence (M, n) and labels of the validation rows, or else the training rows."""
         rows = self.validation if len(self.validation) else self.train
-        scores = outputs_of(JointNetwork(networks, self.job.features), self.loader(rows)).transpose(0, 1)
+        scores = outputs_of(self.stacked(networks), self.loader(rows)).transpose(0, 1)
         return scores, torch.from_numpy(self.present[:, rows]).to(scores), self.job.labels[rows]
 
     def restricted(self, alpha: Tensor) -> Tensor:
@@ -109,8 +91,9 @@ class CmtmData:
 
     def validate(self, networks: Sequence[nn.Module], alpha: Tensor) -> CmtmFit:
         """How each modality fares alone, and the calibration of their combined scores."""
-        alone = [_validate_alone(m, network) for m, network in zip(self.modalities, networks, strict=True)]
+        trials = [m.trial(outputs_of(net, m.check)) for m, net in zip(self.modalities, networks, strict=True)]
+        gains = list(map(_view_gains, self.modalities, networks, trials))
         scores, has, labels = self.checked_scores(networks)
         held = np.asarray(self.job.labels.any(axis=0))
         together = Calibration.fit(combine(scores, alpha, has), labels, held, self.job.space.multi_label)
-        return CmtmFit(networks, alpha, alone, together)
+        return CmtmFit(networks, alpha, trials, gains, together)

@@ -12,13 +12,13 @@ from scipy import optimize
 from torch import Tensor
 
 from hashfed.learning.cmtm.branches import Branches
-from hashfed.learning.cmtm.data import CmtmData, CmtmFit, JointNetwork
+from hashfed.learning.cmtm.data import CmtmData, CmtmFit
 from hashfed.learning.cmtm.descent import improve_alpha
 from hashfed.learning.cmtm.factors import LEAST_ALPHA, combine
 from hashfed.learning.loop import History, Trainer, outputs_of
 from hashfed.learning.losses import class_loss
-from hashfed.learning.modality import UNVALIDATED_EPOCHS, ModalityData
-from hashfed.learning.tuning import fast_schedule, fast_width
+from hashfed.learning.modality import ModalityData
+from hashfed.learning.tuning import schedule_for, width_for
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
 
@@ -75,25 +75,21 @@ def fit_alpha(scores: Tensor, present: Tensor, labels: Labels, multi_label: bool
 def fit_layered(data: CmtmData) -> CmtmFit:
     """Each modality learns for as long as its own validation rows favour. Then all finish together."""
     job, trainer = data.job, Trainer(data.job)
+    width = width_for("fast", job.labels, job.training)
     # As for an MHN, a new network then learns from every row, unless validation took only a few.
     again = len(data.rows) < 8 * len(data.validation)
     finish = _TOGETHER if len(data.modalities) > 1 else 0
     fraction = (1 - finish) / (1 + again) / len(data.modalities)
 
     def train(modality: ModalityData, rows: Indices, epochs: int | None) -> tuple[Branches, History]:
-        columns = [view.shape[1] for view in modality.views]
-        network = Branches(columns, len(job.space.classes), data.rank, fast_width(job.labels, job.training))
+        network = Branches(modality.columns, len(job.space.classes), data.rank, width)
         network.adapt(job.labels[modality.rows], job.space.multi_label)
-        schedule = fast_schedule(len(modality.train), replace(job.training, epochs=epochs))
+        validate = modality.validator(partial(outputs_of, loader=modality.check))
+        schedule = schedule_for("fast", len(modality.train), replace(job.training, epochs=epochs), validate)
         loss = partial(own_loss, multi_label=job.space.multi_label)
-        if not epochs:
-            schedule = replace(schedule, validate=lambda net: modality.error(outputs_of(net, modality.check)))
         return network, trainer.run(network, loss, modality.loader(rows), schedule, fraction)
 
-    fits = [
-        train(m, m.train, job.training.epochs or (None if len(m.validation) else UNVALIDATED_EPOCHS))
-        for m in data.modalities
-    ]
+    fits = [train(m, m.train, job.training.epochs) for m in data.modalities]
     networks, histories = [network for network, _ in fits], [history for _, history in fits]
     # Validation rows can speak for a model only until it has trained on them.
     alpha = data.restricted(fit_alpha(*data.checked_scores(networks), job.space.multi_label))
@@ -103,9 +99,9 @@ def fit_layered(data: CmtmData) -> CmtmFit:
     if finish:
         # Briefly and gently, since the modality that was quickest to learn is also quickest to overfit.
         epochs = math.ceil(min(history.epochs for history in histories) / 4)
-        schedule = fast_schedule(len(data.rows), replace(job.training, epochs=epochs))
+        schedule = schedule_for("fast", len(data.rows), replace(job.training, epochs=epochs))
         gentler = replace(schedule, rate=lambda elapsed: schedule.rate(elapsed) / 3)
         loss = partial(joint_loss, alpha=alpha, multi_label=job.space.multi_label)
-        trainer.run(JointNetwork(networks, job.features), loss, data.loader(data.rows), gentler, finish)
+        trainer.run(data.stacked(networks), loss, data.loader(data.rows), gentler, finish)
     longest = max(histories, key=lambda history: history.epochs)
     return replace(validated, networks=networks, history=longest)

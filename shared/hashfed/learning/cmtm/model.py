@@ -20,8 +20,7 @@ from hashfed.learning.modality import Trial
 from hashfed.learning.model import Job, Modalities, View, nest, unnest
 from hashfed.learning.report import TrainingReport
 from hashfed.learning.scaling import Scaling
-from hashfed.learning.tuning import fast_width
-from hashfed.learning.validation import summary
+from hashfed.learning.tuning import width_for
 from hashfed.space.labels import Labels
 from hashfed.storage import Arrays
 
@@ -100,24 +99,23 @@ def restore_cmtm(header: Mapping[str, Any], arrays: Arrays, device: torch.device
 def fit_cmtm(job: Job, paper: bool) -> tuple[CmtmModel, TrainingReport, dict[str, Trial]]:
     data = CmtmData(job)
     trained = PaperFit(data).run() if paper else fit_layered(data)
-    found = dict(zip(job.features, trained.alone, strict=True))
-    fitted = zip(job.features, data.modalities, trained.networks, trained.alpha, strict=True)
-    parts = {name: _Part(m.scalings, net, found[name].calibration, alpha) for name, m, net, alpha in fitted}
+    trials = dict(zip(job.features, trained.trials, strict=True))
+    gains = {name: own for name, own in zip(job.features, trained.view_gains, strict=True) if own}
+    fitted = zip(job.features, trained.trials, trained.networks, trained.alpha, strict=True)
+    parts = {name: _Part(t.scalings, network, t.calibration, alpha) for name, t, network, alpha in fitted}
     report = TrainingReport(
         model="cmtm",
         epochs=trained.history.epochs,
         losses=trained.history.losses,
-        **summary({name: finding.assessment for name, finding in found.items()}),
         warnings=[
             f"View {number} of {name!r} lowers the validation score by {-gain:.3f}. Try leaving it out."
-            for name, finding in found.items()
-            for number, gain in enumerate(finding.view_gains, 1)
+            for name, own in gains.items()
+            for number, gain in enumerate(own, 1)
             if gain < -_HARM
         ],
-        view_gains={name: finding.view_gains for name, finding in found.items() if finding.view_gains},
+        view_gains=gains,
         alpha={k: dict(zip(job.space.classes, p.alpha.tolist(), strict=True)) for k, p in parts.items()},
         penalties=trained.penalties,
     )
-    width = None if paper else fast_width(job.labels, job.training)
-    trials = {name: finding.trial for name, finding in found.items()}
+    width = None if paper else width_for("fast", job.labels, job.training)
     return CmtmModel(parts, trained.together, data.rank, width), report, trials

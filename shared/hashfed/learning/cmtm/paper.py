@@ -52,7 +52,6 @@ class PaperFit:
 
     def __init__(self, data: CmtmData) -> None:
         self._data, job = data, data.job
-        widths = [[view.shape[1] for view in views] for views in job.features.values()]
         values = sum(
             3 * (view != 0).sum() if scaling.mean is None else len(data.rows) * view.shape[1]
             for part in data.modalities
@@ -63,7 +62,7 @@ class PaperFit:
                 f"features: CMTM's recipe paper holds all rows in memory, which takes {values / 2**28:.1f} "
                 f"GiB; its limit is {_MOST_VALUES // 2**28} GiB. Use the recipe fast, which streams them."
             )
-        self._factors = [Factors(columns, len(job.space.classes), data.rank) for columns in widths]
+        self._factors = [Factors(m.columns, len(job.space.classes), data.rank) for m in data.modalities]
         self._parameters = (
             _Parameters(self._factors, len(job.space.classes)).requires_grad_(False).to(job.device)
         )
