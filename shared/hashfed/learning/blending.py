@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hashfed.learning.kernels.classifier import KernelClassifier, fit_kernel, most_rows
 from hashfed.learning.kernels.ridge import sample
-from hashfed.learning.matrices import any_present, present
+from hashfed.learning.matrices import modalities_present, present
 from hashfed.learning.mhn import MhnModel, mean_over_modalities
 from hashfed.learning.modality import Trial
 from hashfed.learning.model import Job, Modalities, Model, nest, unnest
@@ -50,7 +50,7 @@ class BlendedModel:
         if isinstance(self.networks, MhnModel) and len(features) > 1:
             return mean_over_modalities([self.probabilities({k: v}) for k, v in features.items()], features)
         result = self.networks.probabilities(features)
-        alone = np.sum([any_present(views) for views in features.values()], axis=0) == 1
+        alone = modalities_present(features).sum(axis=0) == 1
         for name in features.keys() & self.blends.keys():
             blend, views = self.blends[name], features[name]
             rows = np.flatnonzero(alone & np.all([present(view) for view in views], axis=0))

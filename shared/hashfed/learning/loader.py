@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hashfed.learning.matrices import chunks
 from hashfed.learning.model import View
-from hashfed.learning.scaling import Scaling
+from hashfed.learning.scaling import Scaling, scaled
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
 
@@ -40,9 +40,12 @@ class _SparseRows:
         return batch if batch.is_cpu else batch.to_dense()
 
 
-def as_tensor(scaled: View, device: torch.device) -> torch.Tensor:
-    """What `Scaling.apply` gave. On a CPU sparse rows become a COO tensor; `x @ weights` takes either."""
-    return _SparseRows(scaled, device)[:] if sparse.issparse(scaled) else torch.from_numpy(scaled).to(device)
+def as_inputs(views: Sequence[View], scalings: Sequence[Scaling], device: torch.device) -> list[torch.Tensor]:
+    """One batch for a network. On a CPU sparse rows become a COO tensor; `x @ weights` takes either."""
+    return [
+        _SparseRows(rows, device)[:] if sparse.issparse(rows) else torch.from_numpy(rows).to(device)
+        for rows in scaled(views, scalings)
+    ]
 
 
 def batch_slices(rows: int, size: int) -> list[slice]:
@@ -65,7 +68,7 @@ class Loader:
         self.rows, self.device = rows, device
         self._views, self._scalings, self._labels = views, scalings, labels
         spread = rows[:: max(1, len(rows) // 64)]
-        sample = [scaling.apply(view[spread]) for view, scaling in zip(views, scalings, strict=True)]
+        sample = scaled([view[spread] for view in views], scalings)
         sparse_bytes = sum(20 * v.nnz / max(1, v.shape[0]) for v in sample if sparse.issparse(v))
         columns = sum(v.shape[1] for v in sample if not sparse.issparse(v))
         row_bytes = sparse_bytes + 4 * (columns + labels.shape[1])

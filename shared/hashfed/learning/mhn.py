@@ -10,14 +10,14 @@ from torch import Tensor, nn
 
 from hashfed.errors import HashfedError
 from hashfed.learning.calibration import Calibration
-from hashfed.learning.loader import as_tensor
+from hashfed.learning.loader import as_inputs
 from hashfed.learning.loop import set_weights, weights_of
 from hashfed.learning.losses import class_loss, likelihood_loss, mhn_loss
 from hashfed.learning.matrices import modalities_present
 from hashfed.learning.model import Modalities, View, nest, unnest
 from hashfed.learning.networks import FastNetwork, OwnNetwork, PaperNetwork
 from hashfed.learning.recipes import Recipe
-from hashfed.learning.scaling import Scaling
+from hashfed.learning.scaling import Scaling, restore_scalings, scaling_arrays
 from hashfed.space.labels import Labels
 from hashfed.storage import Arrays
 
@@ -88,8 +88,7 @@ class Mhn:
     calibration: Calibration
 
     def outputs(self, views: Sequence[View]) -> Tensor:
-        pairs = zip(self.scalings, views, strict=True)
-        inputs = [as_tensor(scaling.apply(view), self.networks[0].w.device) for scaling, view in pairs]
+        inputs = as_inputs(views, self.scalings, self.networks[0].w.device)
         return torch.stack([network(inputs) for network in self.networks]).mean(dim=0)
 
     def probabilities(self, views: Sequence[View]) -> Tensor:
@@ -99,9 +98,7 @@ class Mhn:
         arrays = nest("calibration", vars(self.calibration))
         for number, network in enumerate(self.networks):
             arrays |= nest(f"network{number}", weights_of(network))
-        for number, scaling in enumerate(self.scalings):
-            arrays |= nest(f"scaling{number}", vars(scaling))
-        return arrays
+        return arrays | scaling_arrays(self.scalings)
 
 
 @dataclass(frozen=True)
@@ -132,13 +129,8 @@ class MhnModel:
         parts = []
         arrays: Arrays = {}
         for number, (name, mhn) in enumerate(self.mhns.items()):
-            parts.append(
-                {
-                    "modality": name,
-                    "views": len(mhn.scalings),
-                    "widths": [network.width for network in mhn.networks],
-                }
-            )
+            widths = [network.width for network in mhn.networks]
+            parts.append({"modality": name, "views": len(mhn.scalings), "widths": widths})
             arrays |= nest(str(number), mhn.arrays())
         return {"mhns": parts}, arrays
 
@@ -148,7 +140,7 @@ class MhnModel:
         mhns = {}
         for number, part in enumerate(header["mhns"]):
             own = unnest(str(number), arrays)
-            scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(part["views"])]
+            scalings = restore_scalings(own, part["views"])
             columns = [len(scaling.scale) for scaling in scalings]
             networks = [HashingNetwork(recipe, columns, w, width) for width in part["widths"]]
             for member, network in enumerate(networks):

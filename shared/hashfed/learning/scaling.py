@@ -1,6 +1,6 @@
 """Brings any view to a range in which a network trains well."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hashfed.learning.matrices import chunks, present
-from hashfed.learning.model import View
-from hashfed.storage import Indices
+from hashfed.learning.model import View, nest, unnest
+from hashfed.storage import Arrays, Indices
 
 NARROW = 512
 """The most columns for which the covariance is gathered."""
@@ -128,6 +128,19 @@ class Scaling:
         rows.data = values.astype(np.float32)
         rows.eliminate_zeros()
         return rows
+
+
+def scaled(views: Sequence[View], scalings: Sequence[Scaling]) -> list[View]:
+    return [scaling.apply(view) for view, scaling in zip(views, scalings, strict=True)]
+
+
+def scaling_arrays(scalings: Sequence[Scaling]) -> Arrays:
+    each = (nest(f"scaling{number}", vars(scaling)) for number, scaling in enumerate(scalings))
+    return {name: array for arrays in each for name, array in arrays.items()}
+
+
+def restore_scalings(arrays: Arrays, views: int) -> list[Scaling]:
+    return [Scaling(**unnest(f"scaling{number}", arrays)) for number in range(views)]
 
 
 def column_counts(view: View, rows: Indices) -> NDArray[np.int64]:

@@ -13,13 +13,13 @@ from hashfed.learning.cmtm.data import CmtmData
 from hashfed.learning.cmtm.factors import Factors, combine
 from hashfed.learning.cmtm.layered import fit_layered
 from hashfed.learning.cmtm.paper import PaperFit
-from hashfed.learning.loader import as_tensor
+from hashfed.learning.loader import as_inputs
 from hashfed.learning.loop import set_weights, weights_of
 from hashfed.learning.matrices import modalities_present
 from hashfed.learning.modality import Trial
 from hashfed.learning.model import Job, Modalities, View, nest, unnest
 from hashfed.learning.report import TrainingReport
-from hashfed.learning.scaling import Scaling
+from hashfed.learning.scaling import Scaling, restore_scalings, scaling_arrays
 from hashfed.learning.tuning import width_for
 from hashfed.space.labels import Labels
 from hashfed.storage import Arrays
@@ -29,7 +29,7 @@ _HARM = 0.03
 
 
 @dataclass(frozen=True)
-class _Part:
+class _ModalityModel:
     """All that one modality needs to answer alone, and its weight (c,) beside the others."""
 
     scalings: Sequence[Scaling]
@@ -38,20 +38,17 @@ class _Part:
     alpha: Tensor
 
     def scores(self, views: Sequence[View]) -> Tensor:
-        pairs = zip(self.scalings, views, strict=True)
-        scores: Tensor = self.network([as_tensor(s.apply(view), self.alpha.device) for s, view in pairs])
+        scores: Tensor = self.network(as_inputs(views, self.scalings, self.alpha.device))
         return scores
 
     def arrays(self) -> Arrays:
         arrays = nest("network", weights_of(self.network)) | nest("calibration", vars(self.calibration))
-        for number, scaling in enumerate(self.scalings):
-            arrays |= nest(f"scaling{number}", vars(scaling))
-        return arrays | {"alpha": self.alpha.cpu().numpy()}
+        return arrays | scaling_arrays(self.scalings) | {"alpha": self.alpha.cpu().numpy()}
 
 
 @dataclass(frozen=True)
 class CmtmModel:
-    parts: Mapping[str, _Part]
+    parts: Mapping[str, _ModalityModel]
     together: Calibration
     rank: int
     width: int | None
@@ -86,13 +83,13 @@ def restore_cmtm(header: Mapping[str, Any], arrays: Arrays, device: torch.device
     parts, rank, width = {}, header["rank"], header["width"]
     for number, (name, views) in enumerate(header["views"]):
         own = unnest(str(number), arrays)
-        scalings = [Scaling(**unnest(f"scaling{view}", own)) for view in range(views)]
+        scalings = restore_scalings(own, views)
         alpha = torch.tensor(own["alpha"], device=device)
         shape = [len(scaling.scale) for scaling in scalings], len(alpha), rank
         network = Factors(*shape) if width is None else Branches(*shape, width)
         set_weights(network, unnest("network", own))
         calibration = Calibration(**unnest("calibration", own))
-        parts[name] = _Part(scalings, network.to(device).eval(), calibration, alpha)
+        parts[name] = _ModalityModel(scalings, network.to(device).eval(), calibration, alpha)
     return CmtmModel(parts, Calibration(**unnest("together", arrays)), rank, width)
 
 
@@ -102,7 +99,9 @@ def fit_cmtm(job: Job, paper: bool) -> tuple[CmtmModel, TrainingReport, dict[str
     trials = dict(zip(job.features, trained.trials, strict=True))
     gains = {name: own for name, own in zip(job.features, trained.view_gains, strict=True) if own}
     fitted = zip(job.features, trained.trials, trained.networks, trained.alpha, strict=True)
-    parts = {name: _Part(t.scalings, network, t.calibration, alpha) for name, t, network, alpha in fitted}
+    parts = {
+        name: _ModalityModel(t.scalings, network, t.calibration, alpha) for name, t, network, alpha in fitted
+    }
     report = TrainingReport(
         model="cmtm",
         epochs=trained.history.epochs,

@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 from scipy import special
 
 from hashfed.learning.kernels import ridge as kernel_ridge
-from hashfed.learning.kernels.ridge import KernelRidge, gaussian, sample, solve, squared_distances, stacked
+from hashfed.learning.kernels.ridge import (
+    KernelRidge,
+    gaussian,
+    sample,
+    side_by_side,
+    solve,
+    squared_distances,
+)
 from hashfed.learning.kernels.spreading import log_lifts, neighbour_weights, spread
 from hashfed.learning.model import View, nest, unnest
-from hashfed.learning.scaling import Moments, Scaling
+from hashfed.learning.scaling import Moments, Scaling, is_mostly_zero, restore_scalings, scaling_arrays
 from hashfed.learning.validation import as_probabilities, brier, cross_entropy, likeliest_weights
 from hashfed.space.labels import Labels
 from hashfed.storage import Arrays, Floats, Indices
@@ -42,7 +49,7 @@ class KernelClassifier:
     """The graph's rows as landmarks, with their densities from `spread` as coefficients."""
 
     def logits(self, views: Sequence[View]) -> Floats:
-        rows = _scaled(views, self.scalings)
+        rows = side_by_side(views, self.scalings)
         parts = [self.ridge(rows)]
         if self.graph is not None:
             weights = neighbour_weights(squared_distances(rows, self.graph.landmarks))
@@ -51,17 +58,15 @@ class KernelClassifier:
 
     def arrays(self) -> Arrays:
         arrays = {"mixing": self.mixing, "offset": self.offset} | nest("ridge", self.ridge.arrays())
-        for number, scaling in enumerate(self.scalings):
-            arrays |= nest(f"scaling{number}", vars(scaling))
-        return arrays | nest("graph", self.graph.arrays() if self.graph else {})
+        return (
+            arrays | scaling_arrays(self.scalings) | nest("graph", self.graph.arrays() if self.graph else {})
+        )
 
     @classmethod
     def restore(cls, arrays: Arrays, views: int) -> "KernelClassifier":
-        scalings = [Scaling(**unnest(f"scaling{view}", arrays)) for view in range(views)]
+        ridge = KernelRidge.restore(unnest("ridge", arrays))
         graph = KernelRidge.restore(kept) if (kept := unnest("graph", arrays)) else None
-        return cls(
-            scalings, KernelRidge.restore(unnest("ridge", arrays)), arrays["mixing"], arrays["offset"], graph
-        )
+        return cls(restore_scalings(arrays, views), ridge, arrays["mixing"], arrays["offset"], graph)
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ def fit_kernel(
     extra = sample(unlabelled, max(0, min(_GRAPH_ROWS, most_rows(views, scalings)) - len(labelled)))
     if len(extra) >= len(labelled) / 2:
         # Rows far beyond every labelled one, such as placeholders, would set the scale for all the others.
-        scaled = _scaled([view[np.append(labelled, extra)] for view in views], scalings)
+        scaled = side_by_side([view[np.append(labelled, extra)] for view in views], scalings)
         sizes = (scaled * scaled).sum(axis=1)
         extra = extra[sizes[len(labelled) :] <= 16 * sizes[: len(labelled)].mean()]
     if len(extra) < max(_LEAST_UNLABELLED, len(labelled) / 2):
@@ -104,25 +109,19 @@ def fit_kernel(
     rows = [view[np.append(labelled, extra)] for view in views]
     moments = [Moments.of(view, np.arange(view.shape[0])) for view in rows]
     candidates = [[Scaling.of(each) for each in moments]]
-    if any(scaling.mean is not None for scaling in candidates[0]):
+    dense = [each for each in moments if not is_mostly_zero(each.nonzero)]
+    if dense:
         candidates.append([Scaling.alike(each) for each in moments])
-    if any(
-        each.covariance is not None and s.mean is not None
-        for each, s in zip(moments, candidates[0], strict=True)
-    ):
+    if any(each.covariance is not None for each in dense):
         candidates.append([Scaling.of(each, whiten=True) for each in moments])
     fits = (_fit(rows, candidate, labels, multi_label) for candidate in candidates)
     best = min(fits, key=lambda fit: cross_entropy(fit.left_out, labels, multi_label)[0])
     return replace(best, unlabelled=len(extra) if best.classifier.graph else 0)
 
 
-def _scaled(views: Sequence[View], scalings: Sequence[Scaling]) -> View:
-    return stacked([scaling.apply(view) for view, scaling in zip(views, scalings, strict=True)])
-
-
 def _fit(views: Sequence[View], scalings: Sequence[Scaling], labels: Labels, multi_label: bool) -> KernelFit:
     """The first rows of the views have the labels, and any others have none."""
-    rows, classes = _scaled(views, scalings), labels.shape[1]
+    rows, classes = side_by_side(views, scalings), labels.shape[1]
     priors = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
     prior, targets = special.logit(priors) if multi_label else np.log(priors), labels - labels.mean(axis=0)
     settings = _tuned(rows, targets, labels, multi_label)

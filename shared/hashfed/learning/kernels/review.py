@@ -15,8 +15,8 @@ from hashfed.learning.kernels.ridge import (
     KernelRidge,
     gaussian,
     sample,
+    side_by_side,
     squared_distances,
-    stacked,
 )
 from hashfed.learning.matrices import all_views, as_features, chunks
 from hashfed.learning.model import View
@@ -48,7 +48,7 @@ class _ScaledRows:
         self._scalings = [Scaling.of(Moments.of(view, some)) for view in self._views]
 
     def __getitem__(self, rows: Indices) -> View:
-        return stacked([s.apply(view[rows]) for s, view in zip(self._scalings, self._views, strict=True)])
+        return side_by_side([view[rows] for view in self._views], self._scalings)
 
 
 def suspect_labels(

@@ -1,5 +1,6 @@
 """Kernel ridge regression with a Gaussian kernel, and its leave-one-out predictions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy import linalg, sparse
 
 from hashfed.learning.matrices import chunks
 from hashfed.learning.model import View
-from hashfed.learning.scaling import as_dense
+from hashfed.learning.scaling import Scaling, as_dense, scaled
 from hashfed.storage import Indices
 
 EXACT_ROWS = 4096
@@ -39,13 +40,12 @@ def gaussian(distances: NDArray[np.float32], gamma: float) -> NDArray[np.float32
     return np.asarray(np.exp(exponents, out=exponents))
 
 
-def stacked(views: list[View]) -> View:
-    """Scaled views side by side; sparse if any of them is."""
-    return (
-        sparse.hstack(list(map(sparse.csr_array, views)), "csr")
-        if any(map(sparse.issparse, views))
-        else np.hstack(views)
-    )
+def side_by_side(views: Sequence[View], scalings: Sequence[Scaling]) -> View:
+    """The views, scaled, as one matrix; sparse if any of them is."""
+    parts = scaled(views, scalings)
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+    return np.hstack(parts)
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,11 @@ class KernelRidge:
         return cls(landmarks, basis @ weights, gamma, floor), left_out
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        rows = self.landmarks
-        parts = ("data", "indices", "indptr", "shape")
-        kept = {k: getattr(rows, k) for k in parts} if sparse.issparse(rows) else {"landmarks": rows}
-        return {
-            name: np.asarray(value)
-            for name, value in (vars(self) | kept).items()
-            if not sparse.issparse(value)
-        }
+        arrays = dict(vars(self))
+        if sparse.issparse(self.landmarks):
+            rows = arrays.pop("landmarks")
+            arrays |= {part: getattr(rows, part) for part in ("data", "indices", "indptr", "shape")}
+        return {name: np.asarray(value) for name, value in arrays.items()}
 
     @classmethod
     def restore(cls, arrays: dict[str, NDArray[Any]]) -> "KernelRidge":
