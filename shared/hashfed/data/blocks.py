@@ -45,7 +45,7 @@ def load_block(
     """
     with located(origin, "."):
         specs = _specs(block, extractors, extract)
-        selection = RowFilter.parse(block.rows) if isinstance(block.rows, str) else None
+        selection = RowFilter.of(block)
         parts = open_block(block, base, specs)
         notes = [note for part in parts.values() if part.table for note in part.table.notes]
         known = {key: spec for key, spec in specs.items() if spec and spec["kind"] == "features"}
@@ -137,7 +137,6 @@ def _specs(block: Block, extractors: Extractors | None, extract: bool) -> dict[s
 def open_block(block: Block, base: Path, specs: Mapping[str, Spec | None]) -> dict[str, Part]:
     """The block's sources by key path, not yet aligned."""
     sources = dict(block.sources())
-    selection = RowFilter.parse(block.rows) if isinstance(block.rows, str) else None
     for key, spec in specs.items():
         # A lone text file is one document, unless the training texts were the lines of such a file.
         if spec and spec["kind"] == "text" and sources[key].is_bare and media_kind(sources[key].file):
@@ -147,10 +146,11 @@ def open_block(block: Block, base: Path, specs: Mapping[str, Spec | None]) -> di
             # A folder is searched for the kind that was trained on, whatever else it holds.
             kind = spec["kind"] if (base / sources[key].file).is_dir() and sources[key].is_bare else None
             sources[key] = sources[key].model_copy(update={"kind": kind})
-    tested = frozenset([selection.subject] if selection and selection.operator else [])
-    if tested and selection and selection.source:
+    if not (selection := RowFilter.of(block)) or not selection.operator:
+        return open_parts(sources, base, frozenset())
+    if selection.source:
         sources["rows"] = selection.source
-    return open_parts(sources, base, tested)
+    return open_parts(sources, base, frozenset([selection.subject]))
 
 
 def _ids(parts: Mapping[str, Part], count: int) -> list[str]:
@@ -239,8 +239,7 @@ def block_digest(block: Block, base: Path, cache: Path | None = None) -> str:
     """A hash of the block's settings and of every file that it reads. `cache` spares reading them again."""
     digest = hashlib.sha256(json.dumps(block.model_dump(mode="json", exclude_defaults=True)).encode())
     sources = [source for _, source in block.sources()]
-    selection = RowFilter.parse(block.rows) if isinstance(block.rows, str) else None
-    if selection and selection.source:
+    if (selection := RowFilter.of(block)) and selection.source:
         sources.append(selection.source)
     files = []
     for path in dict.fromkeys(locate(source.file, base) for source in sources):

@@ -185,10 +185,10 @@ def _settings(part: Part, is_first: bool) -> Draft:
     if part.key == "labels" and len(columns := label_positions(part)) == 1:
         cells = set(part.cells(columns[0])) - {""}
         # A separator is likely if it leaves fewer distinct words than there were cells.
-        plain = {word for cell in cells for word in split_labels(cell, ";")}
+        unsplit = {word for cell in cells for word in split_labels(cell, ";")}
         for mark in () if any(re.fullmatch(r"\d+,0+", cell) for cell in cells) else ("|", ",", "space"):
             words = {word for cell in cells for word in split_labels(cell, mark)}
-            if words != plain and (mark == "|" or len(words) < len(cells)):
+            if words != unsplit and (mark == "|" or len(words) < len(cells)):
                 settings.setdefault("label_separator", mark)
     with suppress(HashfedError):
         if part.key.startswith("features") and (kind := raw_kind(part, None)) != "file":

@@ -107,11 +107,8 @@ class Texts(Pretrained):
 
 
 class Recordings(Pretrained):
-    preprocessor_class, tower, inputs = (
-        "AutoFeatureExtractor",
-        "audio_model",
-        ("input_features", "input_values"),
-    )
+    preprocessor_class, tower = "AutoFeatureExtractor", "audio_model"
+    inputs = ("input_features", "input_values")
 
     def __init__(self, folder: Path, device: torch.device, *, joint: bool) -> None:
         super().__init__(folder, device, joint=joint)

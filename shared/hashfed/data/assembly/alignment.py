@@ -20,7 +20,11 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
 
     `usual` says, by key path, whether the training rows were stored one a column.
     """
-    leaders = [part for at, part in enumerate(parts) if not any(_twins(part, p) for p in parts[:at])]
+    # The sources that name one table have the same rows, so the first of them stands for all.
+    leader_of = {
+        part: next(p for p in parts if p.table is part.table) if part.table else part for part in parts
+    }
+    leaders = list(dict.fromkeys(leader_of.values()))
     joins = _joins(leaders, parts)
     positional = [part for part in leaders if part not in joins]
     count = _agreed_count(positional)
@@ -35,7 +39,7 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
             part.index = _table_index(part.table, count)
             if (empty := count - part.table.shape[0]) and not part.source.empty_rows:
                 notes.append(f"{part}: {empty:,} empty rows stand for items, going by the other sources.")
-    _check_empty_rows([part for part in positional if part.table], count, positional)
+    _check_empty_rows(positional, count)
     for part in positional[1:]:
         part.matched = f"By position, in the order of {positional[0].source.file}"
         head = part.cells(0, 50) if part.names and ROW_NUMBERS.fullmatch(fold(part.names[0])) else []
@@ -48,8 +52,8 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
     for part in positional if positional[1:] else ():
         if part.lists_files:
             _check_order(part, positional, list(joins.values()), notes)
-    for part in parts:
-        if (leader := next(other for other in leaders if other is part or _twins(part, other))) is not part:
+    for part, leader in leader_of.items():
+        if leader is not part:
             part.index, part.further, part.absent = leader.index, leader.further, leader.absent
             part.joined_by, part.matched = leader.joined_by, f"From the same rows as {leader.key}"
     return count
@@ -57,10 +61,10 @@ def align(parts: Sequence[Part], notes: list[str], *, usual: dict[str, bool]) ->
 
 def _joins(leaders: Sequence[Part], parts: Sequence[Part]) -> dict[Part, Join]:
     """The joins, each after the one that places its first source. The other parts go by position."""
-    columns = {part: list(id_columns(part, parts)) for part in leaders if not part.table}
+    columns = {part: id_columns(part, parts) for part in leaders if not part.table}
     if sum(bool(part.table or columns[part]) for part in leaders) < 2:
         return {}
-    columns |= {part: list(id_columns(part, parts)) for part in leaders if part.table}
+    columns |= {part: id_columns(part, parts) for part in leaders if part.table}
     placed, waiting, joins = [leaders[0]], list(leaders[1:]), {}
     for lead in placed:
         for part in [p for p in waiting if p.table or p.entries is not lead.entries]:
@@ -107,10 +111,6 @@ def merge_repeats(
                 part.further.setdefault(top, []).extend([int(part.index[row]), *part.further.get(row, ())])
     notes.append(f"{len(later):,} rows repeat an id, such as {ids[later[0][0]]!r}, and are part of its item.")
     return np.array(list(first.values()))
-
-
-def _twins(one: Part, other: Part) -> bool:
-    return bool(one.table) and one.content is other.content
 
 
 def _counts(part: Part) -> list[int]:
@@ -168,8 +168,9 @@ def _table_index(table: DataTable, count: int) -> RowNumbers:
     return index
 
 
-def _check_empty_rows(tables: Sequence[Part], count: int, parts: Sequence[Part]) -> None:
+def _check_empty_rows(parts: Sequence[Part], count: int) -> None:
     """Tables with equally many empty rows in different places line up whether those are kept or not."""
+    tables = [part for part in parts if part.table]
     slots = {part.table.slots.tobytes() for part in tables if part.table and part.table.slots is not None}
     counts = set.intersection(*(set(_counts(part)) for part in parts))
     if len(slots) > 1 and len(counts) > 1 and all(part.content.shape[0] == count for part in tables):

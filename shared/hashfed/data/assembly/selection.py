@@ -32,7 +32,10 @@ class RowFilter:
     negated: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> "RowFilter":
+    def of(cls, block: Block) -> "RowFilter | None":
+        """None if the block takes every row, or lists the rows' numbers."""
+        if not isinstance(text := block.rows, str):
+            return None
         negated = text.startswith("not ")
         text = text.removeprefix("not ").strip()
         if not (found := _CONDITION.fullmatch(text)):
@@ -59,23 +62,19 @@ def select(block: Block, parts: Sequence[Part], ids: Sequence[str], base: Path) 
     count = len(ids)
     if block.rows is None:
         return np.arange(count)
-    if not isinstance(block.rows, str):
-        chosen = _numbered(block.rows, count, block.first_row or 0)
+    if (selection := RowFilter.of(block)) is None:
+        chosen = _numbered(list(map(int, block.rows)), count, block.first_row or 0)
+    elif selection.operator:
+        chosen = np.flatnonzero(_matches(selection, parts, count))
+    elif source := selection.source:
+        chosen = _listed(source, ids, base, block.first_row)
     else:
-        selection = RowFilter.parse(block.rows)
-        if selection.operator:
-            chosen = np.flatnonzero(_matches(selection, parts, count))
-        elif source := selection.source:
-            chosen = _listed(source, ids, base, block.first_row)
-        else:
-            ends = [int(end) if end else None for end in selection.subject.split(":")]
-            if (ends[1] or 0) > count:
-                raise HashfedError(
-                    f"{block.rows} ends past the last of the {count:,} rows. Shorten the range."
-                )
-            chosen = np.arange(count)[slice(*ends)]
-        if selection.negated:
-            chosen = np.setdiff1d(np.arange(count), chosen)
+        ends = [int(end) if end else None for end in selection.subject.split(":")]
+        if (ends[1] or 0) > count:
+            raise HashfedError(f"{block.rows} ends past the last of the {count:,} rows. Shorten the range.")
+        chosen = np.arange(count)[slice(*ends)]
+    if selection and selection.negated:
+        chosen = np.setdiff1d(np.arange(count), chosen)
     if not len(chosen):
         raise HashfedError(f"{block.rows or '[]'} picks none of the {count:,} rows. Change it or remove it.")
     return chosen

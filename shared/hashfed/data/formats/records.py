@@ -47,14 +47,14 @@ def read_parquet(path: Path, files: Sequence[Path]) -> DataTable:
     # The Hugging Face datasets library stores a label as its position in the file's own list of names.
     described = json.loads((shards[0].schema.metadata or {}).get(b"huggingface", "{}"))
 
-    def plain(name: str, column: Any) -> Any:
+    def decoded(name: str, column: Any) -> Any:
         feature = described.get("info", {}).get("features", {}).get(name)
         if isinstance(feature, dict) and "names" in feature:
             return pa.array([feature["names"][n] if n not in (None, -1) else "" for n in column.to_pylist()])
         column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         return column.cast("string") if re.match("large_str|string_|time|date", str(column.type)) else column
 
-    return DataTable(path, table.column_names, list(map(plain, table.column_names, table.columns)))
+    return DataTable(path, table.column_names, list(map(decoded, table.column_names, table.columns)))
 
 
 def read_workbook(path: Path, source: Source, wanted: frozenset[str]) -> DataTable:

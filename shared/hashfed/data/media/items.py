@@ -55,9 +55,8 @@ def raw_kind(part: Part, trained: Spec | None) -> str | None:
             f"{source} has {len(others) + 1} columns. Name the one of texts or paths after a colon."
         )
     if not (kind or others) and part.table and part.table.holds_files(at):
-        first = next(
-            (content for content, _ in _contents(part, range(part.content.shape[0])) if content), b""
-        )
+        contents = (content for content, _ in _contents(part, range(part.content.shape[0])))
+        first = next(filter(None, contents), b"")
         kind = usual_kind(part.sample(at)) or ("audio" if _SOUND.match(first) else "image")
     elif not (kind or others) and (
         source.extractor or part.holds_words(at) or source.folder or _is_headed_as_files(part)
