@@ -149,10 +149,8 @@ class Client:
         if any(given is None or given != given for given in keys):
             raise HashfedError("ids holds None or NaN. Give every item an id.")
         raw: list[Path | str] = [Path(file) for file in texts(files)] if files is not None else []
-        trained = self._models.trained()
-        rows = self._reader().items(
-            texts(keys), features, vectors, raw or ([] if text is None else [*texts(text)]), modality
-        )
+        raw = raw or ([] if text is None else [*texts(text)])
+        rows = self._reader().items(texts(keys), features, vectors, raw, modality)
         given = {name: texts(values) for name, values in (fields or {}).items()}
         rows = replace(rows, labels=None if labels is None else self._labels(labels), fields=given)
         for name, values in {"labels": rows.labels, **given}.items():
@@ -160,7 +158,7 @@ class Client:
                 raise HashfedError(
                     f"{name} has {len(values):,} entries for {len(rows):,} rows. Give one for each."
                 )
-        add_rows(self._folder, self._models, self._collection, rows, trained.extractors if trained else None)
+        add_rows(self._folder, self._models, self._collection, rows)
         deliver(self._folder, self._collection, self._link)
 
     def label(self, ids: str | Iterable[str], labels: Any, *, modality: str | None = None) -> list[ItemLabel]:

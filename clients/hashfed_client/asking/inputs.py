@@ -232,8 +232,11 @@ class InputReader:
     def items(
         self, ids: list[str], features: Any, vectors: Any, raw: list[Path | str], chosen: str | None
     ) -> LoadedBlock:
-        """Rows to add, from what the Python client was given."""
-        rows = LoadedBlock(ids, {}, origin="The items to add")
+        """Rows to add, from features, vectors, files or texts."""
+        trained = self._models.trained()
+        rows = LoadedBlock(
+            ids, {}, extractors=trained.extractors if trained else {}, origin="The items to add"
+        )
         if raw:
             if missing := [file for file in raw if isinstance(file, Path) and not file.is_file()]:
                 raise HashfedError(f"There is no file {missing[0]}. Check the path.")

@@ -1,20 +1,21 @@
 """The commands that change an owner's items. They work beside `owner run`."""
 
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hashfed.errors import HashfedError
 from hashfed.options import HERE, Folder
 from hashfed.tables import printable
-from hashfed_client.commands.opening import open_folder, pairs
-
-if TYPE_CHECKING:
-    from hashfed_client.store.collection import Collection
+from hashfed_client.commands.opening import open_client, open_folder
 
 app = typer.Typer()
+
+Modality = Annotated[str | None, typer.Option(help="Only in this modality.")]
+CsvFile = Annotated[
+    Path | None, typer.Option(dir_okay=False, help="The CSV file to write.", show_default="standard output")
+]
 
 
 @app.command()
@@ -47,44 +48,44 @@ def add(
     from hashfed.config.blocks import Block
     from hashfed.config.loading import parse, read_yaml
     from hashfed_client.asking.inputs import InputReader
-    from hashfed_client.client import connect
-    from hashfed_client.link.broker import BrokerLink
-    from hashfed_client.link.publishing import deliver
+    from hashfed_client.link.publishing import connect_and_deliver
     from hashfed_client.store.collection import Collection
-    from hashfed_client.training.additions import add_block
+    from hashfed_client.training.additions import add_rows, rows_to_add
     from hashfed_client.training.models import OwnerModels
 
     collection = Collection(owner)
     models = OwnerModels(owner, collection)
-    options = {"ids": ids, "labels": labels, "rows": rows, "fields": dict(pairs("--field", field))}
-    given = {key: value for key, value in options.items() if value} | (
-        {"index_by": "labels"} if labels else {}
-    )
-    first = Path(sources[0])
-    if first.suffix.lower() in (".yaml", ".yml"):
+    options = {"ids": ids, "labels": labels, "rows": rows, "fields": _fields(field or [])}
+    given = {key: value for key, value in options.items() if value}
+    given |= {"index_by": "labels"} if labels else {}
+    files = list(map(Path, sources))
+    if (first := files[0]).suffix.lower() in (".yaml", ".yml"):
         if given or modality or vectors or sources[1:]:
             raise HashfedError(f"{first} describes the items, so give no other source or option with it.")
-        document, base, origin = read_yaml(first), first.parent, str(first)
-        document = document.get("items", document)
+        document = read_yaml(first)
+        block = parse(Block, document.get("items", document), str(first))
+        new = rows_to_add(owner, models, block, first.parent, str(first))
     else:
         reader = InputReader(owner, models)
         name = reader.modality_of_source(sources[0], modality)
         given |= {"vectors": {name: vectors}} if vectors else {}
         if not given and reader.are_whole_items(sources, name):
-            with connect(owner.path) as client:
-                client.add([Path(file).name for file in sources], files=sources, modality=modality)
-            _report_added(len(sources), collection)
-            return
-        document, base, origin = {"features": {name: sources}, **given}, HERE, "The items to add"
-    count = add_block(owner, models, collection, parse(Block, document, origin), base, origin)
-    with closing(BrokerLink(owner)) as link:
-        deliver(owner, collection, link)
-    _report_added(count, collection)
-
-
-def _report_added(count: int, collection: "Collection") -> None:
+            new = reader.items([file.name for file in files], None, None, [*files], modality)
+        else:
+            block = parse(Block, {"features": {name: sources}, **given}, "The items to add")
+            new = rows_to_add(owner, models, block, HERE, "The items to add")
+    add_rows(owner, models, collection, new)
+    connect_and_deliver(owner, collection)
     total = sum(tally.items for tally in collection.tallies())
-    typer.echo(f"Added {count:,} items, replacing any with the same ids. The owner has {total:,} in all.")
+    typer.echo(f"Added {len(new):,} items, replacing any with the same ids. The owner has {total:,} in all.")
+
+
+def _fields(options: list[str]) -> dict[str, str]:
+    split = [text.partition("=") for text in options]
+    for name, equals, _ in split:
+        if not (name and equals):
+            raise HashfedError(f"--field {name!r} needs the form NAME=VALUE.")
+    return {name: source for name, _, source in split}
 
 
 @app.command()
@@ -93,15 +94,13 @@ def remove(
         list[str] | None, typer.Argument(help="The ids of the items; after -- if one starts with a hyphen.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Withdraw every item.")] = False,
-    modality: Annotated[str | None, typer.Option(help="Only in this modality.")] = None,
+    modality: Modality = None,
     folder: Folder = HERE,
 ) -> None:
     """Remove items, here and at the broker."""
-    from hashfed_client.client import connect
-
     if everything == bool(ids) or (everything and modality):
         raise HashfedError("Give the ids to remove, or --all alone.")
-    with connect(folder) as client:
+    with open_client(folder) as client:
         if ids is None:
             client.withdraw()
             typer.echo("Withdrew every item.")
@@ -128,8 +127,7 @@ def retrain(
     """Train on the present data and classes, code every item again, and swap at one stroke."""
     owner = open_folder(folder)
     from hashfed.learning.report import TrainingReport
-    from hashfed_client.link.broker import BrokerLink
-    from hashfed_client.link.publishing import deliver
+    from hashfed_client.link.publishing import connect_and_deliver
     from hashfed_client.store.collection import Collection
     from hashfed_client.training.job import train
     from hashfed_client.training.progress import progress_bar
@@ -147,17 +145,13 @@ def retrain(
             score = TrainingReport.from_dict(old.report).score
             before = "none" if score is None else f"{score:.3f}"
             typer.echo(f"Validation score: {before} before, {report.score:.3f} now.")
-    with closing(BrokerLink(owner)) as link:
-        deliver(owner, collection, link)
+    connect_and_deliver(owner, collection)
     typer.echo(f"Searches now see {sum(tally.items for tally in collection.tallies()):,} newly coded items.")
 
 
 @app.command()
 def predict(
-    out: Annotated[
-        Path | None,
-        typer.Option(dir_okay=False, help="The CSV file to write.", show_default="standard output"),
-    ] = None,
+    out: CsvFile = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to give for each item.")] = 3,
     suggest: Annotated[
         int,

@@ -9,14 +9,13 @@ import typer
 from hashfed.errors import HashfedError
 from hashfed.options import HERE, Folder
 from hashfed.tables import printable
-from hashfed_client.commands.opening import open_folder
+from hashfed_client.commands.collection import CsvFile, Modality
+from hashfed_client.commands.opening import open_client
 
 if TYPE_CHECKING:
     from hashfed_client.results import ItemLabel
 
 app = typer.Typer(help="Give items their classes. Their codes change at once.", no_args_is_help=True)
-
-Modality = Annotated[str | None, typer.Option(help="Only in this modality.")]
 
 
 @app.command("set")
@@ -29,11 +28,9 @@ def set_label(
     folder: Folder = HERE,
 ) -> None:
     """Set or correct one item's label."""
-    from hashfed_client.client import connect
-
     if not all(name.strip() for name in classes):
         raise HashfedError("The class is blank. Name one, or use `hashfed owner label clear`.")
-    with connect(open_folder(folder).path) as client:
+    with open_client(folder) as client:
         _report(client.label([item], [classes], modality=modality))
 
 
@@ -44,9 +41,7 @@ def clear(
     folder: Folder = HERE,
 ) -> None:
     """Leave items unlabelled, so that the encoder or the detail model codes them."""
-    from hashfed_client.client import connect
-
-    with connect(open_folder(folder).path) as client:
+    with open_client(folder) as client:
         _report(client.label(ids, None, modality=modality))
 
 
@@ -58,25 +53,16 @@ def import_labels(
     folder: Folder = HERE,
 ) -> None:
     """Set the labels in a table, such as one from `export` or `predict`. Blank labels change nothing."""
-    from hashfed_client.client import connect
-
-    with connect(open_folder(folder).path) as client:
+    with open_client(folder) as client:
         _report(client.import_labels(file))
 
 
 @app.command()
-def export(
-    out: Annotated[
-        Path | None,
-        typer.Option(dir_okay=False, help="The CSV file to write.", show_default="standard output"),
-    ] = None,
-    folder: Folder = HERE,
-) -> None:
+def export(out: CsvFile = None, folder: Folder = HERE) -> None:
     """Write every item's label as CSV, with where it came from."""
-    from hashfed_client.client import connect
     from hashfed_client.labelling.files import label_table
 
-    with connect(open_folder(folder).path) as client:
+    with open_client(folder) as client:
         if out is None:
             typer.echo(label_table(client.labels()).csv(), nl=False)
         else:

@@ -14,6 +14,7 @@ from hashfed.errors import HashfedError
 from hashfed.options import HERE, AsJson, EntryLimit, Folder, JsonLogs
 from hashfed.tables import Table, moment, printable
 from hashfed_client.commands.opening import open_folder
+from hashfed_client.folder import STATE_FOLDER
 
 app = typer.Typer()
 
@@ -33,7 +34,6 @@ def join(
 ) -> None:
     """Make a key on this machine, and have the coordinator certify it."""
     from hashfed.trust.invites import Invite
-    from hashfed_client.folder import STATE_FOLDER
     from hashfed_client.link import gateway
 
     if token is None:
@@ -108,14 +108,12 @@ def leave(
 @app.command()
 def take_over(folder: Folder = HERE) -> None:
     """Make this copy of the owner's folder the one that counts. Any other copy then stops."""
-    from hashfed_client.link.broker import BrokerLink
-    from hashfed_client.link.publishing import deliver
+    from hashfed_client.link.publishing import connect_and_deliver
     from hashfed_client.store.collection import Collection
 
     owner = open_folder(folder)
     (collection := Collection(owner)).set_takes_over(True)
-    with closing(BrokerLink(owner)) as link:
-        deliver(owner, collection, link)
+    connect_and_deliver(owner, collection)
     typer.echo("Searches now see this copy's items. Repeat the changes that only another copy had.")
 
 

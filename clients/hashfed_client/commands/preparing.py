@@ -11,6 +11,7 @@ from hashfed.errors import HashfedError
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import printable, render
 from hashfed_client.commands.opening import open_folder
+from hashfed_client.folder import CONFIG_FILE
 
 app = typer.Typer()
 
@@ -58,7 +59,6 @@ def init(
     from hashfed.data.drafts import draft_owner
     from hashfed.storage import write_atomically
     from hashfed.wire.protocol import check_name
-    from hashfed_client.folder import CONFIG_FILE
 
     file = folder / CONFIG_FILE
     if file.exists():
@@ -71,17 +71,13 @@ def init(
     layout = parse(Source, {"file": "."} | given, "The options").model_dump(mode="json", include=set(given))
     folder.mkdir(parents=True, exist_ok=True)
     template = _DETAIL_TEMPLATE.format(json.dumps(detail)) if detail else _TEMPLATE
+    named = f'name: "{name}"\n' if name else ""
     try:
-        text = (
-            draft_owner(path, name, folder, layout, detail)
-            if path
-            else f'name: "{name}"\n' * bool(name) + template
-        )
+        text = draft_owner(path, name, folder, layout, detail) if path else named + template
     except HashfedError as error:
-        hint = " This command takes such a setting as --set NAME=VALUE." * (
-            "source" in str(error) or "set `" in str(error)
-        )
-        raise HashfedError(f"{error}{hint}") from error
+        if "source" in str(error) or "set `" in str(error):
+            raise HashfedError(f"{error} This command takes such a setting as --set NAME=VALUE.") from error
+        raise
     write_atomically(file, text.encode())
     typer.echo(f"Wrote {file}:\n\n{text}")
     if path:
@@ -119,8 +115,5 @@ def check(
     from hashfed.data.classes import read_classes
     from hashfed_client.training import disclosure
 
-    typer.echo(
-        render(
-            disclosure.check(owner, read_classes(classes_option(classes), HERE) if classes else None), as_json
-        )
-    )
+    known = read_classes(classes_option(classes), HERE) if classes else None
+    typer.echo(render(disclosure.check(owner, known), as_json))

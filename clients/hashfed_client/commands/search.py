@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -11,87 +12,50 @@ from hashfed.filters import parse_filters
 from hashfed.options import HERE, AsJson, Folder
 from hashfed.tables import Table, printable
 from hashfed_client.commands.opening import open_folder
+from hashfed_client.folder import OwnerFolder
 from hashfed_client.relay.sending import relayed
 
 if TYPE_CHECKING:
     from hashfed_client.asking.inputs import QueryInput
-    from hashfed_client.folder import OwnerFolder
     from hashfed_client.results import Result
 
-_ASK, _NARROW = "What to search by", "Which items to rank"
+_ask = partial(typer.Option, rich_help_panel="What to search by")
+_narrow = partial(typer.Option, rich_help_panel="Which items to rank")
 
 
 @relayed
 def search(
-    text: Annotated[
-        str | None,
-        typer.Option(help="Words, for an owner with `detail` or of raw text.", rich_help_panel=_ASK),
-    ] = None,
+    text: Annotated[str | None, _ask(help="Words, for an owner with `detail` or of raw text.")] = None,
     file: Annotated[
         list[str] | None,
-        typer.Option(
-            help="A picture, recording or text, or a source of features; one for each view.",
-            rich_help_panel=_ASK,
-        ),
+        _ask(help="A picture, recording or text, or a source of features; one for each view."),
     ] = None,
     row: Annotated[
         list[int] | None,
-        typer.Option(
-            min=0,
-            help="A row, from 0, of --file or else of your queries, items or train; may be repeated.",
-            rich_help_panel=_ASK,
+        _ask(
+            min=0, help="A row, from 0, of --file or else of your queries, items or train; may be repeated."
         ),
     ] = None,
-    item: Annotated[
-        str | None, typer.Option(help="The id of one of your items.", rich_help_panel=_ASK)
-    ] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option("--class", help="A class name; may be repeated.", rich_help_panel=_ASK)
-    ] = None,
-    vectors: Annotated[
-        str | None, typer.Option(help="A source of vectors under the detail model.", rich_help_panel=_ASK)
-    ] = None,
+    item: Annotated[str | None, _ask(help="The id of one of your items.")] = None,
+    classes: Annotated[list[str] | None, _ask("--class", help="A class name; may be repeated.")] = None,
+    vectors: Annotated[str | None, _ask(help="A source of vectors under the detail model.")] = None,
     match: Annotated[
         Literal["class", "content", "both"] | None,
-        typer.Option(
-            help="What hits must be alike in.",
-            show_default="both with `detail`, else class",
-            rich_help_panel=_ASK,
-        ),
+        _ask(help="What hits must be alike in.", show_default="both with `detail`, else class"),
     ] = None,
     hamming: Annotated[
-        bool,
-        typer.Option(
-            "--hamming", help="Rank by Hamming distance from the query's class code.", rich_help_panel=_ASK
-        ),
+        bool, _ask("--hamming", help="Rank by Hamming distance from the query's class code.")
     ] = False,
-    own_modality: Annotated[
-        str | None, typer.Option("--as", help="Which of your modalities the query is.", rich_help_panel=_ASK)
-    ] = None,
-    owner: Annotated[
-        list[str] | None, typer.Option(help="Only this owner; may be repeated.", rich_help_panel=_NARROW)
-    ] = None,
-    modality: Annotated[
-        list[str] | None, typer.Option(help="Only this modality; may be repeated.", rich_help_panel=_NARROW)
-    ] = None,
+    own_modality: Annotated[str | None, _ask("--as", help="Which of your modalities the query is.")] = None,
+    owner: Annotated[list[str] | None, _narrow(help="Only this owner; may be repeated.")] = None,
+    modality: Annotated[list[str] | None, _narrow(help="Only this modality; may be repeated.")] = None,
     where: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="FIELD=VALUE, or with !=, <, <=, > or >=; may be repeated.", rich_help_panel=_NARROW
-        ),
+        list[str] | None, _narrow(help="FIELD=VALUE, or with !=, <, <=, > or >=; may be repeated.")
     ] = None,
-    radius: Annotated[
-        int | None, typer.Option(help="The greatest Hamming distance.", rich_help_panel=_NARROW)
-    ] = None,
-    max_per_owner: Annotated[
-        int | None, typer.Option(help="The most hits from one owner.", rich_help_panel=_NARROW)
-    ] = None,
-    min_score: Annotated[
-        float | None, typer.Option(help="The lowest score of a hit.", rich_help_panel=_NARROW)
-    ] = None,
-    include_own: Annotated[
-        bool, typer.Option("--include-own", help="Your own items too.", rich_help_panel=_NARROW)
-    ] = False,
+    radius: Annotated[int | None, _narrow(help="The greatest Hamming distance.")] = None,
+    max_per_owner: Annotated[int | None, _narrow(help="The most hits from one owner.")] = None,
+    min_score: Annotated[float | None, _narrow(help="The lowest score of a hit.")] = None,
+    include_own: Annotated[bool, _narrow("--include-own", help="Your own items too.")] = False,
     k: Annotated[int, typer.Option("-k", "--k", help="Hits for each query.")] = 10,
     after: Annotated[str | None, typer.Option(help="The marker that the page before ended with.")] = None,
     deadline: Annotated[float, typer.Option(help="Seconds to wait for owners that hold their codes.")] = 5,
@@ -151,7 +115,7 @@ def search(
 
 
 def _rows(
-    own: "OwnerFolder", numbers: list[int], files: list[str] | None, vectors: str | None, modality: str | None
+    own: OwnerFolder, numbers: list[int], files: list[str] | None, vectors: str | None, modality: str | None
 ) -> "QueryInput":
     from hashfed_client.asking.inputs import InputReader
     from hashfed_client.store.collection import Collection

@@ -1,5 +1,7 @@
 """Bringing the broker up to date with the owner's terms and codes."""
 
+from contextlib import closing
+
 from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.runtime.locks import locked
@@ -39,10 +41,14 @@ def deliver(folder: OwnerFolder, collection: Collection, link: BrokerLink) -> No
     try:
         publish(folder, collection, link)
     except HashfedError as error:
-        later = ", and `hashfed owner run` will deliver it when it can" * (
-            not isinstance(error, ShutOutError)
-        )
+        is_lasting = isinstance(error, ShutOutError)
+        later = "" if is_lasting else ", and `hashfed owner run` will deliver it when it can"
         raise HashfedError(f"{error} The change is stored here{later}.") from error
+
+
+def connect_and_deliver(folder: OwnerFolder, collection: Collection) -> None:
+    with closing(BrokerLink(folder)) as link:
+        deliver(folder, collection, link)
 
 
 class _Upload:
@@ -130,10 +136,8 @@ class _Upload:
                     raise HashfedError(LOST_REVISION)
                 log.info("The coordinator lacks this owner's revision of the code space, so it gets a copy.")
                 proof = self._folder.space_proof_file
-                request.space, request.proof = (
-                    space.to_bytes(),
-                    proof.read_text("ascii", "replace") if proof.exists() else "",
-                )
+                request.space = space.to_bytes()
+                request.proof = proof.read_text("ascii", "replace") if proof.exists() else ""
             elif response.other_stamp:
                 self._check_descent(response.other_stamp)
                 link.stamp = response.other_stamp

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from hashfed.config.blocks import Block
 from hashfed.config.owner import OwnerConfig
-from hashfed.data.rows import Extractors, LoadedBlock
+from hashfed.data.rows import LoadedBlock
 from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.runtime.locks import locked
@@ -73,16 +74,10 @@ def _unpack(content: bytes) -> Features:
     }
 
 
-def add_rows(
-    folder: OwnerFolder,
-    models: OwnerModels,
-    collection: Collection,
-    rows: LoadedBlock,
-    extractors: Extractors | None = None,
-) -> None:
+def add_rows(folder: OwnerFolder, models: OwnerModels, collection: Collection, rows: LoadedBlock) -> None:
     """Everything is checked and coded before anything is stored. A row's label counts as given here.
 
-    `extractors` are those that the encoder had before the rows' features were made.
+    The rows' `extractors` are all those that the encoder had before their features were made.
     """
     check_items(rows)
     if len(set(rows.ids)) < len(rows):
@@ -104,17 +99,13 @@ def add_rows(
 
     made = encoded_chunks(early := models.encoder())
     with locked(folder.edit_lock):
-        config, space, encoder, now = (
-            read_config(folder),
-            read_space(folder),
-            models.encoder(),
-            models.details(),
-        )
+        config, space = read_config(folder), read_space(folder)
+        encoder, now = models.encoder(), models.details()
         if (now.record.model if now else None) != model:
             raise HashfedError(
                 "The detail model changed meanwhile, so nothing was added. Add the items again."
             )
-        if extractors and encoder and extractors != models.extractors():
+        if rows.extractors and encoder and rows.extractors != models.extractors():
             raise HashfedError(
                 "A retraining changed the extractors meanwhile, so nothing was added. Add the items again."
             )
@@ -132,9 +123,9 @@ def add_rows(
         collection.add(batches, labels_given(collection, space, new))
 
 
-def add_block(
-    folder: OwnerFolder, models: OwnerModels, collection: Collection, block: Block, base: Path, origin: str
-) -> int:
+def rows_to_add(
+    folder: OwnerFolder, models: OwnerModels, block: Block, base: Path, origin: str
+) -> LoadedBlock:
     classes = read_space(folder).class_list if block.index_by == "labels" else None
     rows = read_block(folder, block, base, origin, classes, extractors := models.extractors())
     if rows.numbered:
@@ -142,9 +133,7 @@ def add_block(
             f"{origin}: there are no ids, and row numbers would replace items that are there. "
             "Give their source, as in --ids new.csv:id."
         )
-    rows = with_own_vectors(read_config(folder), rows, models.details() is not None)
-    add_rows(folder, models, collection, rows, extractors)
-    return len(rows)
+    return with_own_vectors(read_config(folder), replace(rows, extractors=extractors), bool(models.details()))
 
 
 def added_items(

@@ -178,7 +178,6 @@ def add(own: Writer, body: NewItem) -> Change:
         raise HashfedError("This federation has one class an item. Give only one.")
     try:
         with extracting:
-            trained = own.models.trained()
             rows = replace(
                 _rows(own, body, kept),
                 labels=label_rows([label], space) if label else None,
@@ -190,7 +189,7 @@ def add(own: Writer, body: NewItem) -> Change:
             if earlier and not body.replace:
                 fix = "Give another id or file name, or remove that item first."
                 raise RequestError(409, "exists", f"There is an item {body.id!r} already.", fix)
-            add_rows(own.folder, own.models, own.collection, rows, trained.extractors if trained else None)
+            add_rows(own.folder, own.models, own.collection, rows)
     except HashfedError as error:
         kept.unlink(missing_ok=True)
         if body.file and str(kept) in str(error):
