@@ -15,8 +15,7 @@ from hashfed.items import Item
 from hashfed_client.detail.vectors import Vectors, vectors_of
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.settings import data_root, read_config
-from hashfed_client.store.collection import QUANTIZER
-from hashfed_client.store.records import DetailModality, DetailRecord, StoredDetails
+from hashfed_client.store.records import QUANTIZER, DetailModality, DetailRecord, StoredDetails
 
 if TYPE_CHECKING:
     from hashfed.learning.kernels.names import NameClassifier

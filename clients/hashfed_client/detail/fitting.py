@@ -23,8 +23,7 @@ from hashfed_client.detail.details import CLASSIFIER, REFERENCE, Details, detail
 from hashfed_client.detail.vectors import Embedder, Vectors, vectors_of
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.settings import data_root, read_config
-from hashfed_client.store.collection import QUANTIZER
-from hashfed_client.store.records import DetailModality, DetailRecord, StoredDetails, Trained
+from hashfed_client.store.records import QUANTIZER, DetailModality, DetailRecord, StoredDetails, Trained
 from hashfed_client.training.coding import Coder, label_of, label_rows
 
 _REFERENCE_ROWS = 512

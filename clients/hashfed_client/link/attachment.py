@@ -16,7 +16,8 @@ from hashfed_client.link.broker import BrokerLink
 from hashfed_client.link.holding import Holder
 from hashfed_client.link.publishing import publish
 from hashfed_client.settings import read_config
-from hashfed_client.store.collection import Collection, Head
+from hashfed_client.store.collection import Collection
+from hashfed_client.store.records import Head
 from hashfed_client.store.space import received_space
 
 _RETRY_SECONDS = 1.0

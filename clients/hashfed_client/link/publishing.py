@@ -15,7 +15,8 @@ from hashfed_client.identity import ShutOutError
 from hashfed_client.link.broker import BrokerLink
 from hashfed_client.settings import put_in_force, read_config
 from hashfed_client.standing import note_refusal, write_standing
-from hashfed_client.store.collection import Collection, Head
+from hashfed_client.store.collection import Collection
+from hashfed_client.store.records import Head
 from hashfed_client.store.space import read_space, received_space
 
 # Even with the longest ids, fields and detail codes, this many changes fit in one message.

@@ -28,6 +28,9 @@ class Sent(NamedTuple):
     messages: int
     bytes: int
 
+    def row(self) -> dict[str, object]:
+        return dict(zip(_ledger.c.keys(), self, strict=True))
+
 
 @cache
 def _adding(dialect: str) -> Any:
@@ -46,34 +49,23 @@ class Ledger:
         )
 
     def record(self, kind: str, size: int, recipient: str = "coordinator") -> Sent:
-        second = int(time.time())
-        entry = {
-            "second": second,
-            "kind": kind,
-            "recipient": recipient,
-            "messages": 1,
-            "bytes": size,
-        }
+        sent = Sent(int(time.time()), kind, recipient, 1, size)
         with self._database.writing() as connection:
-            connection.execute(_adding(connection.dialect.name), entry)
-        return Sent(second, kind, recipient, 1, size)
+            connection.execute(_adding(connection.dialect.name), sent.row())
+        return sent
 
     def retract(self, sent: Sent) -> None:
         """Take back the entry of a message that is known never to have left."""
-        second, *names, messages, size = sent
-        entry = dict(zip(_ledger.c.keys(), (second, *names, -messages, -size), strict=True))
+        opposite = sent._replace(messages=-sent.messages, bytes=-sent.bytes)
         with self._database.writing() as connection:
-            connection.execute(_adding(connection.dialect.name), entry)
-            connection.execute(_ledger.delete().where(_ledger.c.second == second, _ledger.c.messages <= 0))
+            connection.execute(_adding(connection.dialect.name), opposite.row())
+            connection.execute(_ledger.delete().where(_ledger.c.second == sent.time, _ledger.c.messages <= 0))
 
     def merge_older(self, days: float) -> None:
         """Of older entries, keep only one for each kind and recipient, so that the totals stay the same."""
         old = _ledger.c.second < time.time() - days * 24 * 3600
         with self._database.writing() as connection:
-            totals = [
-                dict(zip(_ledger.c.keys(), row, strict=True))
-                for row in connection.execute(_TOTALS.where(old))
-            ]
+            totals = [Sent(*row).row() for row in connection.execute(_TOTALS.where(old))]
             connection.execute(_ledger.delete().where(old))
             if totals:
                 connection.execute(_ledger.insert(), totals)

@@ -1,4 +1,4 @@
-"""What the collection keeps beside its items."""
+"""What the collection keeps and tells beside its items."""
 
 import secrets
 from collections.abc import Mapping
@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from hashfed.items import Item
+
+QUANTIZER = "quantizer/"
+"""What starts the name of a part that is a modality's quantizer."""
 ItemKey = tuple[str, str]
 """An item's modality and id."""
 Label = tuple[int, ...]
@@ -81,3 +85,33 @@ class GivenLabel(NamedTuple):
     @property
     def disagrees(self) -> bool:
         return bool(self.filed) and self.filed != self.label
+
+
+class Head(NamedTuple):
+    edition: str
+    start: int
+    """The last number before this edition."""
+    last: int
+    held: bool
+    withdrawn: bool
+    takes_over: bool
+    """This folder is to replace whatever other copy the broker last heard from."""
+
+
+class Page(NamedTuple):
+    """The changes that bring a copy of `edition` up to the number `last`."""
+
+    edition: str
+    changes: list[Item]
+    last: int
+    complete: bool
+    quantizers: dict[str, bytes]
+    """The edition's, by modality."""
+    stamp: str
+    """Names the state that the page was read from."""
+
+
+class Tally(NamedTuple):
+    modality: str
+    items: int
+    by_label: int
