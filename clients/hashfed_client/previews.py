@@ -31,13 +31,10 @@ def preview_of(item: Item, share: Collection[str], with_image: bool = True) -> p
 def _excerpt(file: str) -> str:
     """Empty for a file that is gone or is no text."""
     try:
-        return (
-            " ".join(read_text(Path(file))[: 4 * PREVIEW_CHARACTERS].split())[:PREVIEW_CHARACTERS]
-            if media_kind(file) == "text"
-            else ""
-        )
+        text = read_text(Path(file)) if media_kind(file) == "text" else ""
     except (HashfedError, OSError):
         return ""
+    return " ".join(text[: 4 * PREVIEW_CHARACTERS].split())[:PREVIEW_CHARACTERS]
 
 
 def thumbnail(file: str, pixels: int = PREVIEW_PIXELS) -> bytes:

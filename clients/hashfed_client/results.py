@@ -229,39 +229,33 @@ def results_of(
     missing = {owner: GAPS.get(gap, "no answer") for owner, gap in sorted(response.gaps.items())}
     cut, results = class_cut(space), []
     for number, ranking in enumerate(response.rankings):
-        found = [
-            Hit(
-                h.owner,
-                h.modality,
-                h.id,
-                h.score,
-                tuple(h.classes),
-                dict(h.fields),
-                h.code,
-                h.matched or "class",
-                h.weak if h.matched else h.score < cut,
-            )
-            for h in ranking.hits
-        ]
+        found = [_hit(hit, cut) for hit in ranking.hits]
         hits = [hit for hit in found if min_score is None or hit.score >= min_score]
         has_more = ranking.HasField("next") and len(hits) == len(ranking.hits)
         earlier = cursor.absent if (cursor := query.cursor(number)) else frozenset()
-        marker = _marker(
-            pb.Cursor(
-                position=ranking.next.position, given=ranking.next.given, absent=sorted(earlier | absent)
-            )
+        end = pb.Cursor(
+            position=ranking.next.position, given=ranking.next.given, absent=sorted(earlier | absent)
         )
-        first = [] if query.after else found
-        notices = [
-            NOTHING_MATCHES * bool(first and all(hit.weak for hit in hits or first)),
-            f"No hit reaches a score of {min_score:g}; the best has {first[0].score:.3f}."
-            if first and not hits
-            else "",
-            f"Earlier pages left out {', '.join(back)}, whose better hits were missed. Search again."
-            if (back := sorted(earlier - absent))
-            else "",
-            warnings[number] if warnings else "",
-            f"{_OLD_BROKER}, so these hits match by class." * bool(ignored),
-        ]
-        results.append(Result(hits, missing, marker if has_more else None, tuple(filter(None, notices))))
+        notices = [] if query.after else _verdicts(found, hits, min_score)
+        if back := ", ".join(sorted(earlier - absent)):
+            notices.append(f"Earlier pages left out {back}, whose better hits were missed. Search again.")
+        if warnings and warnings[number]:
+            notices.append(warnings[number])
+        if ignored:
+            notices.append(f"{_OLD_BROKER}, so these hits match by class.")
+        results.append(Result(hits, missing, _marker(end) if has_more else None, tuple(notices)))
     return results
+
+
+def _hit(h: pb.Hit, cut: float) -> Hit:
+    """The broker judges only the hits of a content query. Any other is weak below `cut`."""
+    matched, weak = (h.matched, h.weak) if h.matched else ("class", h.score < cut)
+    return Hit(h.owner, h.modality, h.id, h.score, tuple(h.classes), dict(h.fields), h.code, matched, weak)
+
+
+def _verdicts(found: list[Hit], kept: list[Hit], min_score: float | None) -> list[str]:
+    """On a first page, of which only the hits that are `kept` reach `min_score`."""
+    notices = [NOTHING_MATCHES] if found and all(hit.weak for hit in kept or found) else []
+    if found and not kept:
+        notices.append(f"No hit reaches a score of {min_score:g}; the best has {found[0].score:.3f}.")
+    return notices

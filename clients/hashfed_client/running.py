@@ -13,7 +13,7 @@ from hashfed.runtime.children import Child
 from hashfed.runtime.locks import only_instance
 from hashfed.runtime.logs import Once, log
 from hashfed.trust.invites import Invite
-from hashfed_client.cohort.supervision import Supervisor
+from hashfed_client.cohort.supervision import CohortSupervisor
 from hashfed_client.detail.refreshing import details_are_stale
 from hashfed_client.flower.node import run_node
 from hashfed_client.folder import OwnerFolder
@@ -83,7 +83,7 @@ class _Owner:
         self._link = BrokerLink(folder)
         self._collection = Collection(folder)
         self._attachment = Attachment(folder, self._link, stop)
-        self._cohort = Supervisor(folder)
+        self._cohort = CohortSupervisor(folder)
         self._seen: object = None
         self._edition = ""
         self._next_look = 0.0

@@ -113,19 +113,13 @@ class OwnerStatus:
 
 def owner_status(folder: OwnerFolder) -> OwnerStatus:
     collection = Collection(folder)
-    identity, status, progress = (
-        read_identity(folder),
-        training_status(folder, collection),
-        read_progress(folder),
-    )
-    space, trained, tallies = (
-        received_space(folder),
-        collection.trained(),
-        collection.tallies(),
-    )
+    identity, status = read_identity(folder), training_status(folder, collection)
+    space, trained, tallies = received_space(folder), collection.trained(), collection.tallies()
     config, given = read_config(folder), collection.given_labels().values()
     standing, running = read_standing(folder), is_running(folder.run_lock)
     is_stopped = status.state == "training" and not (running or is_running(folder.train_lock))
+    failure = read_progress(folder) if status.state == "failed" else None
+    learned = with_fingerprint(space, trained.space) if space and trained and trained.file else None
     return OwnerStatus(
         name=identity.name,
         federation=identity.membership.federation,
@@ -135,16 +129,10 @@ def owner_status(folder: OwnerFolder) -> OwnerStatus:
         running=running,
         state=standing.state if standing else "stopped" if is_stopped else status.state,
         progress=status.progress,
-        error=standing.reason
-        if standing
-        else progress.error
-        if progress and status.state == "failed"
-        else None,
+        error=standing.reason if standing else failure.error if failure else None,
         codes=config.codes,
         revision=space.revision if space else None,
-        encoder_revision=with_fingerprint(space, trained.space).number
-        if space and trained and trained.file
-        else None,
+        encoder_revision=learned.number if learned else None,
         items={tally.modality: tally.items for tally in tallies},
         coded_from_labels={tally.modality: tally.by_label for tally in tallies},
         withdrawn=collection.head().withdrawn,

@@ -10,7 +10,7 @@ from direct import direct_federation
 from federating import CLASSES, blobs, owner_files
 from hashfed import CodeSpace, Encoder, HashfedError
 from hashfed_client.store.collection import Collection
-from hashfed_client.training import additions, job
+from hashfed_client.training import additions, installing, job
 from hashfed_client.training.models import OwnerModels
 
 SPACE = CodeSpace.build(CLASSES, 32)
@@ -115,7 +115,7 @@ def test_changes_made_while_the_new_encoder_codes_are_kept_and_coded_by_it(photo
         photos.remove(["removed", "dog-3"])
         photos.label(["labelled", "bird-0"], "boat")
 
-    once_after(monkeypatch, job, "reencoded_additions", meanwhile)
+    once_after(monkeypatch, installing, "reencoded_additions", meanwhile)
     reseed(photos)
     job.train(photos.folder)
     rows = {"kept": 0, "labelled": 3, "new": 4, "replaced": 5, "car-2": 6}

@@ -28,6 +28,11 @@ from hashfed_client.training.inputs import read_rows
 from hashfed_client.training.models import OwnerModels
 
 
+def _check_rows(numbers: Sequence[int], count: int, origin: str) -> None:
+    if (last := max(numbers)) >= count:
+        raise HashfedError(f"{origin} has no row {last}. Its rows are numbered from 0 to {count - 1}.")
+
+
 @dataclass(frozen=True)
 class QueryInput:
     """One or more queries."""
@@ -60,10 +65,7 @@ class QueryInput:
         return int((next(iter(self.views.values()))[0] if self.vectors is None else self.vectors).shape[0])
 
     def take(self, numbers: Sequence[int], origin: str) -> "QueryInput":
-        if max(numbers) >= len(self):
-            raise HashfedError(
-                f"{origin} has no row {max(numbers)}. Its rows are numbered from 0 to {len(self) - 1}."
-            )
+        _check_rows(numbers, len(self), origin)
         rows = np.array(numbers)
         views = {name: [view[rows] for view in parts] for name, parts in self.views.items()}
         return replace(self, views=views, vectors=None if self.vectors is None else self.vectors[rows])
@@ -88,11 +90,8 @@ class InputReader:
         if chosen is not None and chosen not in kinds:
             hint = did_you_mean(chosen, kinds) or f" It has {', '.join(kinds) or 'none'}."
             raise HashfedError(f"This owner has no modality {chosen!r}.{hint}")
-        fitting = [
-            n
-            for n, reads in kinds.items()
-            if chosen in (None, n) and (kind in (None, "features") or reads == {kind})
-        ]
+        is_any = kind in (None, "features")
+        fitting = [n for n, reads in kinds.items() if chosen in (None, n) and (is_any or reads == {kind})]
         if not fitting:
             raise HashfedError(
                 f"This owner has no encoder that was trained on raw {kind or 'features'}, and no `detail` "
@@ -111,9 +110,8 @@ class InputReader:
             return self.modality_for(None, chosen)
         except HashfedError:
             path = Path(source)
-            kinds = {query_kind(str(file)) for file in (list_files(path) if path.is_dir() else [path])} - {
-                "features"
-            }
+            files = list_files(path) if path.is_dir() else [path]
+            kinds = set(map(query_kind, files)) - {"features"}
             if len(kinds) != 1:
                 raise
             return self.modality_for(kinds.pop(), chosen)
@@ -178,11 +176,7 @@ class InputReader:
         name = self.modality_for(kind, chosen)
         if trained is None or name not in trained.widths:
             return self.vectors(files[0], name)
-        with models_on(read_config(self._folder).device):
-            source = files[0] if len(files) == 1 else list(files)
-            return self.features(
-                {name: read_query(source, Path.cwd(), trained.extractors[name], trained.widths[name])}, None
-            )
+        return self.features({name: self._extracted(list(files), name)}, None)
 
     def rows(self, numbers: Sequence[int], files: Sequence[str] | None, chosen: str | None) -> QueryInput:
         """Some rows of `files` or else of the first of the owner's blocks queries, items and train."""
@@ -191,10 +185,7 @@ class InputReader:
         config = read_config(self._folder)
         key = "queries" if config.queries else "items" if config.items else "train"
         rows = read_rows(self._folder, key, None, self._models.extractors())
-        if max(numbers) >= len(rows):
-            raise HashfedError(
-                f"{rows.origin} has no row {max(numbers)}. Its rows are numbered from 0 to {len(rows) - 1}."
-            )
+        _check_rows(numbers, len(rows), rows.origin)
         if chosen is not None:
             if chosen not in rows.kinds:
                 raise HashfedError(
@@ -244,17 +235,16 @@ class InputReader:
             chosen = part = self.modality_for(kind, chosen)
             rows.raw[part], rows.kinds[part] = raw, kind
             if features is None and part in self._models.extractors():
-                each = [self.extracted(one, part) for one in raw]
+                each = [self._extracted(one, part) for one in raw]
                 rows.features[part] = [stacked_view(list(views)) for views in zip(*each, strict=True)]
-        for given in ([] if features is None else [self.features(features, chosen)]) + (
-            [] if vectors is None else [self.vectors(vectors, chosen or self.modality_for(None, None))]
-        ):
+        parts = [] if features is None else [self.features(features, chosen)]
+        parts += [] if vectors is None else [self.vectors(vectors, chosen or self.modality_for(None, None))]
+        for given in parts:
             rows.features.update(given.views)
             if given.vectors is not None:
                 rows.vectors[given.part or given.kind] = given.vectors
-        counts = {len(raw)} - {0} | {
-            view.shape[0] for view in (*rows.vectors.values(), *(v[0] for v in rows.features.values()))
-        }
+        matrices = [*rows.vectors.values(), *(views[0] for views in rows.features.values())]
+        counts = {matrix.shape[0] for matrix in matrices} | ({len(raw)} if raw else set())
         if not counts:
             raise HashfedError("There is nothing to add. Give features, files, text or vectors.")
         if counts != {len(ids)}:
@@ -291,10 +281,10 @@ class InputReader:
                 f"This owner's detail model cannot read {kind} here. Search by vectors, an item or class "
                 "names."
             )
-        return replace(found, views={part: self.extracted(raw, part)})
+        return replace(found, views={part: self._extracted(raw, part)})
 
-    def extracted(self, raw: Path | str, part: str) -> list[Any]:
-        """The features of one text or file, for a modality that the encoder reads."""
+    def _extracted(self, raw: Path | str | list[str], part: str) -> list[Any]:
+        """The features of one text or file, or of sources, for a modality that the encoder reads."""
         trained = self._models.trained()
         assert trained
         with models_on(read_config(self._folder).device):

@@ -48,12 +48,8 @@ class QueryEncoder:
         self._folder, self._models, self._space = folder, models, read_space(folder)
         self._match, self._as_code = "class" if as_code else match, as_code
         if match in ("content", "both") and not models.details():
-            config = read_config(folder)
-            fix = (
-                "Let `hashfed owner run` get ready"
-                if config.detail
-                else f"Set `detail` in {folder.config_file}"
-            )
+            is_set = read_config(folder).detail
+            fix = "Let `hashfed owner run` get ready" if is_set else f"Set `detail` in {folder.config_file}"
             raise HashfedError(
                 f"This owner has no detail model yet, so it cannot match by content. {fix}, or match by "
                 "class."
@@ -77,11 +73,8 @@ class QueryEncoder:
         item, space, details = found[0], self._space, self._models.details()
         coder = Coder(space, details)
         ((_, has_vector),) = coder.alike(found)
-        p = (
-            label_rows([label_of(item, space)], space)
-            if item.by_label
-            else coder.probabilities(found, has_vector)
-        )
+        label = label_rows([label_of(item, space)], space)
+        p = label if item.by_label else coder.probabilities(found, has_vector)
         if p is None or self._as_code or space.scoring == "hamming":
             weights = ClassWeights.of(space, stacked([item.code]), with_classes(space, item.classes))
         else:
@@ -99,19 +92,15 @@ class QueryEncoder:
             return self._with_content(None, given.vectors, given.kind)
         details, p = self._models.details(), None
         modality = details.modality_of(given.part) if details else None
-        named = details is not None and given.vectors is not None and details.replaces_encoder(modality)
-        encoder = (
-            self._models.encoder()
-            if given.views and not (named and details and details.classifier(modality))
-            else None
-        )
-        if details and given.vectors is not None and (classifier := details.classifier(modality)):
+        classifier = details.classifier(modality) if details and given.vectors is not None else None
+        by_names = details and classifier and details.replaces_encoder(modality)
+        encoder = self._models.encoder() if given.views and not by_names else None
+        if details and classifier and given.vectors is not None:
             if not encoder and given.kind == "text" and classifier.ridge is None:
                 p = classifier.text_probabilities(given.vectors)
             else:
-                p = details.probabilities(
-                    modality, given.vectors, encoder.probabilities(given.views) if encoder else None
-                )
+                learned = encoder.probabilities(given.views) if encoder else None
+                p = details.probabilities(modality, given.vectors, learned)
         weights = None if p is None else self._weights(p)
         if weights is None and encoder:
             rows = encoder.encode(given.views) if self._as_code else encoder.query(given.views)

@@ -31,7 +31,7 @@ from hashfed_client.cohort.vetting import terms_of, unused_settings
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import read_identity
 from hashfed_client.settings import read_config
-from hashfed_client.training.job import Reading, install
+from hashfed_client.training.installing import Reading, install
 from hashfed_client.training.models import new_encoder
 
 _BRISK_SECONDS, _IDLE_SECONDS = 0.01, 0.5

@@ -80,7 +80,7 @@ def cohort_status(folder: OwnerFolder) -> CohortStatus | None:
     )
 
 
-class Supervisor:
+class CohortSupervisor:
     """Runs the job of the current attempt in a child process, and logs how the attempt ends."""
 
     def __init__(self, folder: OwnerFolder) -> None:

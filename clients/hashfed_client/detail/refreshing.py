@@ -1,6 +1,6 @@
 """Bringing detail codes up to date with the settings and the class list. The items and the encoder stay."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from hashfed.config.owner import OwnerConfig
 from hashfed.items import Item
@@ -13,9 +13,10 @@ from hashfed_client.settings import read_config
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.records import ItemKey
 from hashfed_client.store.space import read_space
-from hashfed_client.training.coding import Coder, chunks, items_in
+from hashfed_client.training.coding import Coder, items_with_vectors
 from hashfed_client.training.inputs import Material
 from hashfed_client.training.models import OwnerModels
+from hashfed_client.training.progress import Watcher
 
 
 def details_are_stale(folder: OwnerFolder, collection: Collection) -> bool:
@@ -37,36 +38,27 @@ def examples_in(
     if material.rows is material.items:
         return []
     spoken_for = {item.vector for item in items if item.label or item.key in given}
-    rows = (item for chunk in chunks(material.rows) for item in items_in(config, chunk, None, model))
-    return [item for item in rows if item.vector not in spoken_for]
+    return [row for row in items_with_vectors(config, material.rows, model) if row.vector not in spoken_for]
 
 
-def refresh_details(folder: OwnerFolder, progress: Callable[[float], None] = lambda _: None) -> None:
+def refresh_details(folder: OwnerFolder, watch: Watcher) -> None:
     """No new item appears, whatever the files hold by now: only `retrain` does that."""
     config, space, collection = read_config(folder), read_space(folder), Collection(folder)
     if (fitter := DetailFitter.load(folder, space)) is None:
         return
     old, trained, model = collection.detail_record(), collection.trained(), fitter.embedder.model.fingerprint
     keeps_vectors = bool(old and (old.model, old.settings) == (model, settings_digest(config)))
-    sources, material, vectors = (
-        dict(old.modalities) if old and old.model == model else {},
-        None,
-        dict[ItemKey, bytes](),
-    )
+    sources = dict(old.modalities) if old and old.model == model else {}
+    material, vectors = None, dict[ItemKey, bytes]()
     if config.has_items and not (keeps_vectors and not (config.train and config.items)):
-        material = Material.read(folder, space.class_list, {}).filled(fitter.embedder, progress)
+        material = Material.read(folder, space.class_list, {}).filled(fitter.embedder, watch)
         found = detail_sources(config, (material.rows, material.items), trained.widths if trained else ())
         sources = found | {
             name: known for name, known in sources.items() if name not in found or known.by_names
         }
-        for chunk in () if keeps_vectors else chunks(material.items):
-            vectors |= {item.key: item.vector for item in items_in(config, chunk, None, model) if item.vector}
-    if (
-        trained
-        and trained.file
-        and not trained.classes
-        and (encoder := OwnerModels(folder, collection).encoder())
-    ):
+        if not keeps_vectors:
+            vectors = {item.key: item.vector for item in items_with_vectors(config, material.items, model)}
+    if trained and not trained.classes and (encoder := OwnerModels(folder, collection).encoder()):
         trained = trained.model_copy(update={"classes": tuple(encoder.trained_classes.tolist())})
     with locked(folder.edit_lock):
         edited = collection.edited_keys()
@@ -75,7 +67,7 @@ def refresh_details(folder: OwnerFolder, progress: Callable[[float], None] = lam
             for item in collection.items()
             if item.key not in edited
         ]
-        items += fitter.embedder.for_added(collection.added(), {name: s.kind for name, s in sources.items()})
+        items += fitter.embedder.for_added(collection.added(), sources)
         examples = examples_in(config, material, model, items, collection.given_labels()) if material else []
         details = fitter.fit(items, examples, sources, trained, compare=False)
         items = Coder(space, details).coded(items)

@@ -1,6 +1,6 @@
 """Rows' vectors under the detail model: computed from raw media, or given and checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from hashfed.errors import HashfedError
 from hashfed.items import Item
 from hashfed.runtime.logs import log
 from hashfed_client.previews import PREVIEW_CHARACTERS
+from hashfed_client.store.records import DetailModality, ItemKey
 
 Vectors = NDArray[Any]
 
@@ -94,28 +95,17 @@ class Embedder:
             vectors[start : start + len(part)] = part
         return vectors
 
-    def for_added(self, items: Sequence[Item], kinds: dict[str, str]) -> list[Item]:
+    def for_added(self, items: Sequence[Item], modalities: Mapping[str, DetailModality]) -> list[Item]:
         """Added items, with this model's vectors wherever their file or their whole text is still at hand."""
-        items = list(items)
-        for modality, kind in kinds.items():
-            sources: dict[int, Path | str] = {}
-            for number, item in enumerate(items):
-                if (
-                    item.modality != modality
-                    or item.model == self.model.fingerprint
-                    or kind not in self.embeds
-                ):
-                    continue
-                if item.file and media_kind(item.file) == kind and Path(item.file).is_file():
-                    sources[number] = Path(item.file)
-                elif item.text and kind == "text" and len(item.text) < PREVIEW_CHARACTERS:
-                    sources[number] = item.text
-            if sources:
-                for number, vector in zip(
-                    sources, packed_vectors(self.embed([*sources.values()], kind)), strict=True
-                ):
-                    items[number] = items[number]._replace(vector=vector, model=self.model.fingerprint)
-        return items
+        model, embedded = self.model.fingerprint, dict[ItemKey, bytes]()
+        for modality, known in modalities.items():
+            lacking = (item for item in items if item.modality == modality and item.model != model)
+            raw = {item.key: found for item in lacking if (found := _raw_of(item, known.kind))}
+            if raw and known.kind in self.embeds:
+                embedded.update(
+                    zip(raw, packed_vectors(self.embed([*raw.values()], known.kind)), strict=True)
+                )
+        return [i._replace(vector=embedded[i.key], model=model) if i.key in embedded else i for i in items]
 
     def _checked(self, rows: LoadedBlock, part: str, origin: str) -> Vectors:
         given = rows.vectors[part]
@@ -138,6 +128,12 @@ class Embedder:
                     "`vectors`."
                 )
         return vectors
+
+
+def _raw_of(item: Item, kind: str) -> Path | str | None:
+    if item.file and media_kind(item.file) == kind and Path(item.file).is_file():
+        return Path(item.file)
+    return item.text if item.text and kind == "text" and len(item.text) < PREVIEW_CHARACTERS else None
 
 
 def _only(vectors: Vectors, rows: NDArray[np.intp]) -> Vectors:

@@ -41,71 +41,66 @@ def failure(message: Message) -> Message:
     return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "See the owner's log."), reply_to=message)
 
 
-def _reply(
-    message: Message, context: Context, handle: Callable[[OwnerFolder, Envelope], tuple[str, Envelope]]
-) -> Message:
-    """`handle` gives the reply, after its kind in the ledger."""
-    try:
-        folder, envelope = OwnerFolder(Path(str(context.node_config["folder"]))), Envelope.inside(message)
-        check_version(coordinator=envelope.protocol)
-        kind, reply = handle(folder, envelope)
-        Ledger(folder).record(kind, reply.size)
-        return Message(reply.content(), reply_to=message)
-    except HashfedError as error:
-        _trouble.warn(str(error))
-    except Exception:
-        log.exception("A message from the coordinator could not be handled.")
-    return failure(message)
+Handler = Callable[[OwnerFolder, Envelope, bool], tuple[str, Envelope]]
+"""From the folder, the message and whether the node is supervised: the ledger's kind, and the reply."""
 
 
-def _status(folder: OwnerFolder, context: Context) -> Status:
+def _replying(handle: Handler) -> Callable[[Message, Context], Message]:
+    def reply_to(message: Message, context: Context) -> Message:
+        try:
+            folder, envelope = OwnerFolder(Path(str(context.node_config["folder"]))), Envelope.inside(message)
+            check_version(coordinator=envelope.protocol)
+            kind, reply = handle(folder, envelope, bool(context.node_config.get("supervised")))
+            Ledger(folder).record(kind, reply.size)
+            return Message(reply.content(), reply_to=message)
+        except HashfedError as error:
+            _trouble.warn(str(error))
+        except Exception:
+            log.exception("A message from the coordinator could not be handled.")
+        return failure(message)
+
+    return reply_to
+
+
+def _status(folder: OwnerFolder, is_supervised: bool) -> Status:
     collection = Collection(folder)
-    if not context.node_config.get("supervised") and received_space(folder):
+    if not is_supervised and received_space(folder):
         if is_due(folder, collection):
             do_what_is_due(folder)
         with closing(BrokerLink(folder)) as link:
             link.renew_if_due()
             publish(folder, collection, link)
-    return training_status(folder, collection).model_copy(
-        update={"attempt": CohortFiles(folder.state).unfinished()}
-    )
+    status = training_status(folder, collection)
+    return status.model_copy(update={"attempt": CohortFiles(folder.state).unfinished()})
 
 
 @app.train("space")
-def _receive_space(message: Message, context: Context) -> Message:
-    def handle(folder: OwnerFolder, envelope: Envelope) -> tuple[str, Envelope]:
-        receive_space(
-            folder,
-            CodeSpace.from_bytes(envelope.payload, "The coordinator's message"),
-            envelope.read(SpaceBody).proof,
-        )
-        return "status", Envelope.of(_status(folder, context))
-
-    return _reply(message, context, handle)
+@_replying
+def _receive_space(folder: OwnerFolder, envelope: Envelope, is_supervised: bool) -> tuple[str, Envelope]:
+    space = CodeSpace.from_bytes(envelope.payload, "The coordinator's message")
+    receive_space(folder, space, envelope.read(SpaceBody).proof)
+    return "status", Envelope.of(_status(folder, is_supervised))
 
 
 @app.query("status")
-def _report_status(message: Message, context: Context) -> Message:
-    return _reply(message, context, lambda folder, _: ("status", Envelope.of(_status(folder, context))))
+@_replying
+def _report_status(folder: OwnerFolder, _: Envelope, is_supervised: bool) -> tuple[str, Envelope]:
+    return "status", Envelope.of(_status(folder, is_supervised))
 
 
 @app.train("cohort")
-def _take_part(message: Message, context: Context) -> Message:
-    def handle(folder: OwnerFolder, envelope: Envelope) -> tuple[str, Envelope]:
-        work = await_job if context.node_config.get("supervised") else run_job_here
-        said, payload = answer(folder, envelope.read(Call), envelope.payload, partial(work, folder))
-        if said.state == "done":
-            _status(folder, context)
-        kind = {"offered": "cohort offer", "summed": "masked sums"}.get(said.state, "cohort status")
-        return kind, Envelope.of(said, payload)
-
-    return _reply(message, context, handle)
+@_replying
+def _take_part(folder: OwnerFolder, envelope: Envelope, is_supervised: bool) -> tuple[str, Envelope]:
+    work = partial(await_job if is_supervised else run_job_here, folder)
+    said, payload = answer(folder, envelope.read(Call), envelope.payload, work)
+    if said.state == "done":
+        _status(folder, is_supervised)
+    kind = {"offered": "cohort offer", "summed": "masked sums"}.get(said.state, "cohort status")
+    return kind, Envelope.of(said, payload)
 
 
 @app.query("ended")
-def _end_attempt(message: Message, context: Context) -> Message:
-    def handle(folder: OwnerFolder, envelope: Envelope) -> tuple[str, Envelope]:
-        end_attempt(folder, envelope.read(Ended).attempt)
-        return "cohort status", Envelope()
-
-    return _reply(message, context, handle)
+@_replying
+def _end_attempt(folder: OwnerFolder, envelope: Envelope, _: bool) -> tuple[str, Envelope]:
+    end_attempt(folder, envelope.read(Ended).attempt)
+    return "cohort status", Envelope()

@@ -1,5 +1,6 @@
 """Setting, clearing and listing items' labels."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from hashfed.errors import HashfedError
@@ -19,11 +20,8 @@ from hashfed_client.training.models import OwnerModels
 
 def describe(item: Item, given: GivenLabel | None, space: CodeSpace) -> ItemLabel:
     label = label_of(item, space)
-    source = (
-        "collection"
-        if given and (given.label or given.disagrees) and given.label != given.filed
-        else "file" * bool(label)
-    )
+    is_given = given and (given.label or given.disagrees) and given.label != given.filed
+    source = "collection" if is_given else "file" if label else ""
     filed = given.filed if given and given.disagrees else ()
     classes, others = (tuple(space.classes[k] for k in positions or ()) for positions in (label, filed))
     return ItemLabel(item.id, item.modality, classes, source, others)
@@ -44,23 +42,18 @@ def set_labels(
 ) -> list[ItemLabel]:
     """Give each id its label, in one modality or in all, or change nothing. Returns those that changed."""
     with locked(folder.edit_lock):
-        space, known, wanted = (
-            read_space(folder),
-            dict[str, list[Item]](),
-            dict[ItemKey, tuple[Item, Label]](),
-        )
+        space, known = read_space(folder), defaultdict(list)
         for item in collection.find_all(item_id for item_id, *_ in labels):
-            known.setdefault(item.id, []).append(item)
-        unknown = []
+            known[item.id].append(item)
+        wanted, unknown = dict[ItemKey, tuple[Item, Label]](), []
         for item_id, modality, label in labels:
             if len(label) > 1 and not space.multi_label:
                 raise HashfedError(
                     f"Item {item_id!r} is given several classes, but this federation has one an item."
                 )
             found = [item for item in known.get(item_id, ()) if modality in (None, item.modality)]
-            unknown += (
-                [] if found else [repr(item_id) + f" in the modality {modality!r}" * (item_id in known)]
-            )
+            if not found:
+                unknown.append(repr(item_id) + f" in the modality {modality!r}" * (item_id in known))
             for item in found:
                 if wanted.setdefault(item.key, (item, label))[1] != label:
                     raise HashfedError(f"Item {item_id!r} is given two different labels. Keep one of them.")

@@ -13,7 +13,15 @@ from hashfed.space.labels import Labels
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.records import GivenLabel, ItemKey, Label
 from hashfed_client.training.additions import added_items
-from hashfed_client.training.coding import Features, label_of, label_rows, labels_in, picked, stacked_view
+from hashfed_client.training.coding import (
+    Features,
+    has_widths,
+    label_of,
+    label_rows,
+    labels_in,
+    picked,
+    stacked_features,
+)
 from hashfed_client.training.inputs import Material
 
 # With more labels a class than this, unlabelled items have little to add.
@@ -79,8 +87,7 @@ def lessons(
         taught = {
             n: label for n, item in enumerate(added) if item.key in given and (label := given[item.key].label)
         }
-        widths = {part: tuple(view.shape[1] for view in views) for part, views in features.items()}
-        if taught and features and widths.items() <= rows.widths.items():
+        if taught and has_widths(features, rows.widths):
             parts.append((picked(features, list(features), np.array(list(taught))), list(taught.values())))
     # An added item stands in for the file's row of its id, which must not teach another label.
     relabelled = {
@@ -109,19 +116,13 @@ def file_lessons(
         )
     if not parts:
         return rows.features, labels
-    stacked = {
-        part: [
-            stacked_view(
-                [
-                    view,
-                    *(
-                        more[part][n] if part in more else take_rows(view, np.full(len(own), -1))
-                        for more, own in parts
-                    ),
-                ]
-            )
-            for n, view in enumerate(views)
-        ]
-        for part, views in rows.features.items()
-    }
+
+    def completed(features: Features, count: int) -> Features:
+        absent = np.full(count, -1)
+        return {
+            name: features.get(name) or [take_rows(view, absent) for view in views]
+            for name, views in rows.features.items()
+        }
+
+    stacked = stacked_features([rows.features, *(completed(more, len(own)) for more, own in parts)])
     return stacked, np.vstack([labels, *(label_rows(own, space) for _, own in parts)])

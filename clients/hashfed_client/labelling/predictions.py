@@ -18,7 +18,7 @@ from hashfed_client.labelling.editing import describe
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.space import read_space
 from hashfed_client.training.additions import item_features
-from hashfed_client.training.coding import Coder, Features, encoded, label_of, label_rows, stacked_view
+from hashfed_client.training.coding import Coder, Features, encoded, label_of, label_rows, stacked_features
 from hashfed_client.training.models import OwnerModels
 
 Group = tuple[list[Item], Features]
@@ -32,13 +32,10 @@ def _groups(folder: OwnerFolder, models: OwnerModels, collection: Collection) ->
         for items, features in item_features(folder, models, collection):
             again = encoded(encoder, [stored.pop(item.key, item) for item in items], features)
             found[items[0].modality, *features].append((again, features))
-    groups: list[Group] = [
+    groups = [
         (
             [item for items, _ in parts for item in items],
-            {
-                part: [stacked_view([features[part][n] for _, features in parts]) for n in range(len(views))]
-                for part, views in parts[0][1].items()
-            },
+            stacked_features([features for _, features in parts]),
         )
         for parts in found.values()
     ]
@@ -52,11 +49,7 @@ def _reviewed(
     items: list[Item], features: Features, space: CodeSpace, details: Details | None, suggested: int
 ) -> tuple[Any, dict[int, tuple[str, ...]], list[int]]:
     """The probabilities, the guess for each label that looks wrong, and the rows to label next."""
-    coder, prompts, p = Coder(space, details), None, np.zeros((len(items), len(space.classes)))
-    for numbers, has_vector in coder.alike(items):
-        if (found := coder.probabilities([items[n] for n in numbers], has_vector)) is not None:
-            p[numbers] = found
-    modality = items[0].modality
+    p, modality, prompts = Coder(space, details).all_probabilities(items), items[0].modality, None
     if details and details.replaces_encoder(modality) and all(item.vector for item in items):
         classifier = details.classifier(modality)
         if classifier and len(classifier.starts) == len(space.classes):

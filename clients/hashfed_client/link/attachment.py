@@ -47,10 +47,8 @@ class Attachment:
 
     def is_current(self) -> bool:
         """Whether searches see everything in the collection."""
-        return self._published is not None and self._published[:2] == (
-            set(self._outboxes.values()),
-            self._collection.head(),
-        )
+        state = set(self._outboxes.values()), self._collection.head()
+        return self._published is not None and self._published[:2] == state
 
     def listen(self) -> None:
         for _ in range(_ANSWERERS):

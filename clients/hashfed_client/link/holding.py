@@ -64,12 +64,10 @@ class Holder:
         if not searching:
             if refusal := self._refusal(policy, question.asker, _PREVIEW_COST):
                 return pb.Answer(refusal=refusal)
-            found = self._collection.find(question.preview.id, question.preview.modality)
-            return pb.Answer(
-                preview=preview_of(found[0], config.share, not question.preview.without_image)
-                if found
-                else None
-            )
+            asked = question.preview
+            found = self._collection.find(asked.id, asked.modality)
+            shown = preview_of(found[0], config.share, not asked.without_image) if found else None
+            return pb.Answer(preview=shown)
 
         catalog = self.catalog()
         if catalog is None or not (self._last or not config.has_items):

@@ -1,11 +1,9 @@
-"""The kinds of query that this owner can make, and why it cannot make the others."""
+"""The kinds of input that this owner reads, and which modality an upload is for."""
 
 from pathlib import PurePath
-from typing import Any
 
 from hashfed.data.formats.folders import media_kind
 from hashfed.errors import HashfedError
-from hashfed_client.status import OwnerStatus
 from hashfed_client.store.records import DetailRecord, Trained
 
 # HDF5 and MATLAB files are left out, because they can point at other files on this machine.
@@ -53,32 +51,3 @@ def modality_of_file(
     if len(fitting) > 1:
         raise HashfedError(f"{name} could be {' or '.join(fitting)}. Choose which to read it as.")
     return fitting[0]
-
-
-def query_kinds(
-    status: OwnerStatus, trained: Trained | None, details: DetailRecord | None = None
-) -> dict[str, Any]:
-    kinds, why_not = input_kinds(trained), {}
-    if not status.items:
-        why_not["item"] = "this owner has none"
-    if status.revision is None:
-        why_not["classes"] = "the class list has not arrived; start `hashfed owner run`"
-    embeds = details.embeds if details else ()
-    if not (trained and trained.file):
-        cause = {
-            "ready": "owner.yaml has no `train` block, and no `detail` model that reads it",
-            "failed": "training failed",
-        }
-        why_not["text"] = why_not["file"] = (
-            f"there is no encoder, as {cause.get(status.state, 'training has not finished')}"
-        )
-    else:
-        if "text" not in kinds.values():
-            why_not["text"] = "the encoder was not trained on raw text, and no `detail` model reads it"
-        if not kinds:
-            why_not["file"] = "the encoder needs a file for each view; use `hashfed search`"
-    if "text" in embeds:
-        why_not.pop("text", None)
-    if embeds:
-        why_not.pop("file", None)
-    return {"why_not": why_not, "kinds": kinds, "files": wanted_files(trained, details)}

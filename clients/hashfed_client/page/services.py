@@ -55,17 +55,12 @@ def may_write(request: Request) -> bool:
 
 def _services_for_writing(request: Request) -> Services:
     if not may_write(request):
-        raise RequestError(
-            403,
-            "read_only",
-            "This token may only read.",
-            "Ask whoever runs this page for one that may write.",
-        )
+        fix = "Ask whoever runs this page for one that may write."
+        raise RequestError(403, "read_only", "This token may only read.", fix)
     # Another site cannot make a browser send this type, even where a proxy adds the token to every request.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise RequestError(
-            415, "not_json", "A change must be sent as JSON.", "Set Content-Type to application/json."
-        )
+        fix = "Set Content-Type to application/json."
+        raise RequestError(415, "not_json", "A change must be sent as JSON.", fix)
     return _services(request)
 
 

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,11 +30,12 @@ from hashfed_client.training.coding import (
     check_items,
     chunks,
     encoded,
+    has_widths,
     items_in,
     listed,
     parts_of,
     picked,
-    stacked_view,
+    stacked_features,
 )
 from hashfed_client.training.inputs import read_block, read_rows
 from hashfed_client.training.models import OwnerModels
@@ -153,15 +153,9 @@ def added_items(
             alike[kind][0].extend(group)
             alike[kind][1].append(features)
             if len(alike[kind][0]) >= CHUNK_ROWS:
-                yield _joined(*alike.pop(kind))
-    yield from starmap(_joined, alike.values())
-
-
-def _joined(items: list[Item], parts: list[Features]) -> tuple[list[Item], Features]:
-    return items, {
-        name: [stacked_view([part[name][number] for part in parts]) for number in range(len(views))]
-        for name, views in parts[0].items()
-    }
+                many, parts = alike.pop(kind)
+                yield many, stacked_features(parts)
+    yield from ((items, stacked_features(parts)) for items, parts in alike.values())
 
 
 def reencoded_additions(
@@ -169,11 +163,11 @@ def reencoded_additions(
 ) -> dict[ItemKey, Item]:
     """Added items that changed past the number `after`, as the new encoder sees them."""
     found = dict[ItemKey, Item]()
-    for items, features in added_items(config, collection, after) if encoder else ():
+    if encoder is None:
+        return found
+    for items, features in added_items(config, collection, after):
         try:
-            found |= (
-                {item.key: item for item in encoded(encoder, items, features)} if encoder and features else {}
-            )
+            found |= {item.key: item for item in encoded(encoder, items, features)} if features else {}
         except HashfedError as error:
             if not all(item.by_label for item in items):
                 raise HashfedError(
@@ -189,9 +183,8 @@ def item_features(
     """Groups of the items in the owner's files, then of added ones, with what the encoder reads of them."""
     config, edited = read_config(folder), collection.edited_keys()
     if not collection.head().withdrawn:
-        for chunk in chunks(
-            read_rows(folder, "items" if config.items else "train", None, models.extractors())
-        ):
+        rows = read_rows(folder, "items" if config.items else "train", None, models.extractors())
+        for chunk in chunks(rows):
             for modality, parts, numbers in listed(config, chunk):
                 kept = [row for row in numbers if (modality, chunk.ids[row]) not in edited]
                 if kept and (features := picked(chunk.features, parts, np.array(kept))):
@@ -199,6 +192,5 @@ def item_features(
     trained = models.trained()
     for items, features in added_items(config, collection):
         # Release 0.1.0 took labelled rows of any width.
-        widths = {part: tuple(view.shape[1] for view in views) for part, views in features.items()}
-        if trained and features and widths.items() <= trained.widths.items():
+        if trained and has_widths(features, trained.widths):
             yield items, features

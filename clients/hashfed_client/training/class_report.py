@@ -7,7 +7,7 @@ from hashfed.tables import Table
 from hashfed_client.detail.fitting import DetailFitter
 from hashfed_client.detail.refreshing import examples_in
 from hashfed_client.detail.sources import detail_sources
-from hashfed_client.training.coding import Coder, chunks, items_in
+from hashfed_client.training.coding import Coder, items_with_vectors
 from hashfed_client.training.inputs import Material
 
 _SHOWN = 3
@@ -15,19 +15,12 @@ _SHOWN = 3
 
 def class_report(config: OwnerConfig, material: Material, fitter: DetailFitter) -> Table:
     space, model = fitter.space, fitter.embedder.model.fingerprint
-    items = [
-        item
-        for chunk in chunks(material.items)
-        for item in items_in(config, chunk, None, model)
-        if item.vector
-    ]
+    items = items_with_vectors(config, material.items, model)
     examples = examples_in(config, material, model, items, {})
     sources = detail_sources(config, (material.rows, material.items), ())
     coder = Coder(space, fitter.fit(items, examples, sources, None, compare=False))
-    p = np.zeros((len(items), len(space.classes) + 1))
-    for numbers, has_vector in coder.alike(items):
-        p[numbers, :-1] = coder.probabilities([items[number] for number in numbers], has_vector)
-    p[:, -1] = 1 - (p.max(axis=1) if space.multi_label else p.sum(axis=1))
+    p = coder.all_probabilities(items)
+    p = np.c_[p, 1 - (p.max(axis=1) if space.multi_label else p.sum(axis=1))]
     members = p >= (0.5 if space.multi_label else p.max(axis=1, keepdims=True))
     table = Table(
         "The classes that the detail model finds:",

@@ -14,7 +14,7 @@ from scipy import sparse
 from hashfed.config.owner import OwnerConfig
 from hashfed.data.rows import LoadedBlock
 from hashfed.errors import HashfedError
-from hashfed.items import NO_FIELDS, Item, stacked, unstacked
+from hashfed.items import NO_FIELDS, Item, columns_of, stacked, unstacked
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import Labels
 from hashfed.storage import Indices
@@ -67,6 +67,20 @@ def stacked_view(views: list[Any]) -> Any:
         return np.concatenate(views, out=np.memmap(file, np.float32, "w+", shape=shape))
 
 
+def stacked_features(parts: Sequence[Features]) -> Features:
+    """The rows of all the parts, which have the modalities and views of the first."""
+    return {
+        name: [stacked_view([part[name][number] for part in parts]) for number in range(len(views))]
+        for name, views in parts[0].items()
+    }
+
+
+def has_widths(features: Features, widths: Mapping[str, tuple[int, ...]]) -> bool:
+    """Whether there are any features, and each modality's views are as wide as `widths` says."""
+    own = {name: tuple(view.shape[1] for view in views) for name, views in features.items()}
+    return bool(own) and own.items() <= widths.items()
+
+
 def fields_at(rows: LoadedBlock, row: int) -> Mapping[str, str]:
     return {name: values[row] for name, values in rows.fields.items() if values[row]} or NO_FIELDS
 
@@ -93,9 +107,8 @@ def labels_in(matrix: Labels) -> list[Label]:
 
 def label_rows(labels: Sequence[Label], space: CodeSpace) -> Labels:
     matrix = np.zeros((len(labels), len(space.classes)), bool)
-    matrix[np.arange(len(labels)).repeat(list(map(len, labels))), [k for label in labels for k in label]] = (
-        True
-    )
+    rows = np.arange(len(labels)).repeat(list(map(len, labels)))
+    matrix[rows, [k for label in labels for k in label]] = True
     return matrix
 
 
@@ -164,6 +177,11 @@ def items_in(
         yield from encoded(encoder, items, features) if encoder and features and items else items
 
 
+def items_with_vectors(config: OwnerConfig, rows: LoadedBlock, model: str) -> list[Item]:
+    """Those of the rows that have a vector, as items that no encoder has seen."""
+    return [item for chunk in chunks(rows) for item in items_in(config, chunk, None, model) if item.vector]
+
+
 @dataclass(frozen=True)
 class Coder:
     """Gives items their codes from what they keep, so it needs neither their files nor the encoder."""
@@ -176,9 +194,8 @@ class Coder:
         """A label comes first, then the classes' names where they have a say, then the encoder's code."""
         coded = list(items)
         for numbers, has_vector in self.alike(items):
-            for number, item in zip(
-                numbers, self._coded_alike([items[n] for n in numbers], has_vector), strict=True
-            ):
+            done = self._coded_alike([items[number] for number in numbers], has_vector)
+            for number, item in zip(numbers, done, strict=True):
                 coded[number] = item
         return coded
 
@@ -192,6 +209,14 @@ class Coder:
         for (has_vector, *_), numbers in groups.items():
             for start in range(0, len(numbers), CHUNK_ROWS):
                 yield numbers[start : start + CHUNK_ROWS], has_vector
+
+    def all_probabilities(self, items: Sequence[Item]) -> NDArray[np.float64]:
+        """For any items; zeros where only their codes tell."""
+        p = np.zeros((len(items), len(self.space.classes)))
+        for numbers, has_vector in self.alike(items):
+            if (found := self.probabilities([items[number] for number in numbers], has_vector)) is not None:
+                p[numbers] = found
+        return p
 
     def probabilities(self, items: Sequence[Item], has_vector: bool) -> NDArray[np.float32] | None:
         """For items that are alike, whatever their labels; None where only their codes tell."""
@@ -217,20 +242,15 @@ class Coder:
             p = self.probabilities(items, has_vector)
             codes = space.encode(np.zeros((len(items), len(space.classes))) if p is None else p)
         if codes is not None:
-            same = {"classes": len(space.classes), "by_label": bool(first.label)}
-            changes = {
-                "code": unstacked(codes),
-                **{name: [value] * len(items) for name, value in same.items()},
-            }
+            changes["code"] = unstacked(codes)
+            changes["classes"] = [len(space.classes)] * len(items)
+            changes["by_label"] = [bool(first.label)] * len(items)
         if details:
             quantizer = details.quantizers.get(first.modality) if has_vector else None
             changes["detail"] = (
                 unstacked(quantizer.encode(vectors_of(items))) if quantizer else [b""] * len(items)
             )
-        if not changes:
-            return items
-        columns = dict(zip(Item._fields, zip(*items, strict=True), strict=True)) | changes
-        return list(map(Item, *columns.values()))
+        return list(map(Item, *(columns_of(items) | changes).values())) if changes else items
 
     def _names_matter(self, item: Item) -> bool:
         """Whether the details change the code that the encoder gave."""

@@ -19,7 +19,7 @@ from hashfed_client.training.coding import fields_at, listed
 from hashfed_client.training.data_report import data_report
 from hashfed_client.training.inputs import Material
 from hashfed_client.training.models import encoder_for
-from hashfed_client.training.progress import Progress, progress_bar
+from hashfed_client.training.progress import progress_bar
 
 _NOTE = (
     "Features, files, model weights and error messages never leave. A code reveals its item's likely "
@@ -57,26 +57,22 @@ def _item_lines(config: OwnerConfig, items: LoadedBlock, by_label: bool) -> Iter
     for modality, parts, numbers in listed(config, items):
         if not len(numbers):
             continue
-        labelled = (
-            int(items.labels[numbers].any(axis=1).sum()) if by_label and items.labels is not None else 0
-        )
-        coder = "the encoder" if config.trains_encoder else "the classes' names"
-        how = f"{labelled:,} coded from labels and {len(numbers) - labelled:,} by {coder}"
         if by_label and items.labels is None:
             how = "coded from their labels"
+        else:
+            labelled = items.labels[numbers].any(axis=1).sum() if by_label and items.labels is not None else 0
+            coder = "the encoder" if config.trains_encoder else "the classes' names"
+            how = f"{labelled:,} coded from labels and {len(numbers) - labelled:,} by {coder}"
         fields = f" and the fields {', '.join(items.fields)}" if items.fields else ""
         example = " ".join(
             [repr(items.ids[numbers[0]]), *(f"{k}={v!r}" for k, v in fields_at(items, numbers[0]).items())]
         )
         what = f"Ids, codes{fields} of {len(numbers):,} {modality} items, {how}; the first is {example}"
+        publishes = config.codes == "publish"
         if config.detail and any(part in items.vectors for part in parts):
-            when = (
-                "all, after training"
-                if config.codes == "publish"
-                else "only the hits of each search by content"
-            )
+            when = "all, after training" if publishes else "only the hits of each search by content"
             yield f"Detail codes of the {modality} items, and their average vectors", "coordinator", when
-        if config.codes == "publish":
+        if publishes:
             yield what, "coordinator", "all, after training"
         else:
             yield what, "coordinator and the asker", "only the hits of each search"
@@ -97,19 +93,13 @@ def check(folder: OwnerFolder, classes: ClassList | None = None) -> list[Table]:
         material = Material.read(folder, classes)
         if fitter:
             with progress_bar() as show:
-                material = material.filled(
-                    fitter.embedder, lambda done: show(Progress(stage="embedding", fraction=done))
-                )
+                material = material.filled(fitter.embedder, show)
         check_codable(config, material.items, config.trains_encoder, fitter.embedder if fitter else None)
         if config.trains_encoder:
             # Making an encoder checks the recipe and the device.
             encoder_for(config, data_root(folder), space)
-        blocks = {
-            key: rows
-            for key, rows in (("train", material.rows), ("items", material.items))
-            if getattr(config, key)
-        }
-        tables[:0] = data_report(blocks, classes)
+        blocks = {"train": material.rows, "items": material.items}
+        tables[:0] = data_report({key: rows for key, rows in blocks.items() if getattr(config, key)}, classes)
         if fitter and fitter.prompts and material.items.vectors:
             tables.insert(-1, class_report(config, material, fitter))
         by_label = (

@@ -1,7 +1,6 @@
 """Reading the rows that an owner's settings name."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from hashfed_client.detail.vectors import Embedder
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.settings import data_root, read_config
 from hashfed_client.training.coding import check_items
+from hashfed_client.training.progress import Progress, Watcher
 
 _SHAPING_SETTINGS = {"recipe", "training", "model", "seed", "index_as", "class_words"}
 
@@ -29,10 +29,10 @@ def read_block(
     extractors: Extractors | None,
 ) -> LoadedBlock:
     """Raw media get features only by `extractors` or, if that is None, for training an encoder."""
-    block = read_config(folder).numbered_like_train(block)
-    classes = classes and classes.with_words(read_config(folder).class_words)
-    extract = read_config(folder).trains_encoder if extractors is None else bool(extractors)
-    with models_on(read_config(folder).device):
+    config = read_config(folder)
+    block, classes = config.numbered_like_train(block), classes and classes.with_words(config.class_words)
+    extract = config.trains_encoder if extractors is None else bool(extractors)
+    with models_on(config.device):
         rows = load_block(
             block, base, classes, origin=origin, extractors=extractors, cache=folder.cache, extract=extract
         )
@@ -87,8 +87,12 @@ class Material:
         check_items(items)
         return cls(rows or items, items)
 
-    def filled(self, embedder: Embedder, progress: Callable[[float], None] = lambda _: None) -> "Material":
+    def filled(self, embedder: Embedder, watch: Watcher) -> "Material":
         """With the detail model's vectors."""
+
+        def progress(done: float) -> None:
+            watch(Progress(stage="embedding", fraction=done))
+
         rows = embedder.filled(self.rows, progress)
         return Material(rows, rows if self.rows is self.items else embedder.filled(self.items, progress))
 

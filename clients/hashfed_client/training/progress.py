@@ -30,6 +30,13 @@ class Progress(BaseModel, frozen=True, populate_by_name=True):
     """For the owner's eyes only: it may quote data."""
 
 
+Watcher = Callable[[Progress], None]
+
+
+def unwatched(_: Progress) -> None:
+    """The watcher of a job that nobody follows."""
+
+
 def read_progress(folder: OwnerFolder) -> Progress | None:
     try:
         return Progress.model_validate_json(folder.progress_file.read_bytes())
@@ -45,7 +52,7 @@ def write_progress(folder: OwnerFolder, progress: Progress | None) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[Progress], None]]:
+def progress_bar() -> Iterator[Watcher]:
     console = Console(stderr=True)
     drawn = console.is_terminal and not logs_json()
     logged = None

@@ -69,12 +69,8 @@ class Guard:
         host = headers.get("host", "").lower()
         # Any port will do on loopback, so that an SSH tunnel works.
         if host != self.public_host and host.partition(":")[0] not in _LOOPBACK:
-            return RequestError(
-                403,
-                "unknown_host",
-                "This page is not served under that name.",
-                "For a proxy, give --public-host.",
-            )
+            fix = "For a proxy, give --public-host."
+            return RequestError(403, "unknown_host", "This page is not served under that name.", fix)
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return _FOREIGN
         if path == "/" or path.startswith("/static/"):
@@ -82,18 +78,12 @@ class Guard:
         if headers.get("sec-fetch-site") not in (None, "same-origin", "none"):
             return _FOREIGN
         if not has_token:
-            return RequestError(
-                401, "bad_token", "The token is missing or wrong.", "Open the link that the command printed."
-            )
+            fix = "Open the link that the command printed."
+            return RequestError(401, "bad_token", "The token is missing or wrong.", fix)
         if "transfer-encoding" in headers:
-            return RequestError(
-                411, "no_length", "The request does not state its length.", "Send Content-Length."
-            )
+            fix = "Send Content-Length."
+            return RequestError(411, "no_length", "The request does not state its length.", fix)
         if int(headers.get("content-length", 0)) > _MAX_BODY_BYTES:
-            return RequestError(
-                413,
-                "too_large",
-                "The request is too large.",
-                f"A file may have {MAX_UPLOAD_BYTES // 10**6} MB.",
-            )
+            fix = f"A file may have {MAX_UPLOAD_BYTES // 10**6} MB."
+            return RequestError(413, "too_large", "The request is too large.", fix)
         return None

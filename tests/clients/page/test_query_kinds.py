@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from hashfed import HashfedError
-from hashfed_client.page.query_kinds import modality_of_file, query_kinds
+from hashfed_client.page.query_kinds import modality_of_file
+from hashfed_client.page.unversioned import why_not
 from hashfed_client.store.records import Trained
 
 
@@ -29,7 +30,7 @@ def trained(**kinds):
 )
 def test_only_what_the_encoder_reads_is_offered(encoder, refused):
     status = SimpleNamespace(items={"photo": 1}, revision=1, state="ready")
-    assert set(query_kinds(status, encoder)["why_not"]) == refused
+    assert set(why_not(status, encoder, None)) == refused
 
 
 def test_a_file_goes_to_the_modality_that_reads_its_kind():

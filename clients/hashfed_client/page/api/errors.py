@@ -43,9 +43,8 @@ def explained(folder: OwnerFolder, error: HashfedError) -> RequestError:
     if isinstance(error, RequestError):
         return error
     cause, *advice = for_staff(folder, str(error))
-    if isinstance(error, UnreachableError | ShutOutError | StorageError) or _NEEDS_THE_MACHINE.search(
-        str(error)
-    ):
+    needs_machine = _NEEDS_THE_MACHINE.search(str(error))
+    if needs_machine or isinstance(error, UnreachableError | ShutOutError | StorageError):
         _log.warn(str(error))
     if isinstance(error, UnreachableError):
         fix = "Try again in a moment. Your own collection can still be browsed and labelled."
@@ -57,5 +56,5 @@ def explained(folder: OwnerFolder, error: HashfedError) -> RequestError:
     if not folder.space_file.exists():
         fix = "Wait until this owner has been started and has reached the coordinator."
         return RequestError(409, "not_ready", "The federation's classes have not arrived yet.", fix)
-    usual = ASK_OPERATOR if _NEEDS_THE_MACHINE.search(str(error)) else "Change that, and try again."
+    usual = ASK_OPERATOR if needs_machine else "Change that, and try again."
     return RequestError(400, "refused", cause, " ".join(advice) or usual)

@@ -87,6 +87,11 @@ def status(own: Reader, request: Request) -> StatusReply:
     found, config, space = owner_status(own.folder), read_config(own.folder), received_space(own.folder)
     trained, details = own.models.trained(), own.collection.detail_record() if found.detail else None
     kinds = input_kinds(trained, details)
+    cohort = None
+    if found.cohort:
+        cohort = CohortState(
+            state=found.cohort.state, text=" ".join(for_staff(own.folder, found.cohort.text()))
+        )
     same = ("name", "federation", "state", "progress", "running", "items", "withdrawn", "revision", "codes")
     return StatusReply(
         **{name: getattr(found, name) for name in (*same, "detail", "certificate_expires")},
@@ -104,11 +109,7 @@ def status(own: Reader, request: Request) -> StatusReply:
         multi_label=bool(space and space.multi_label),
         share=list(config.share),
         contact=config.contact,
-        cohort=CohortState(
-            state=found.cohort.state, text=" ".join(for_staff(own.folder, found.cohort.text()))
-        )
-        if found.cohort
-        else None,
+        cohort=cohort,
     )
 
 
