@@ -25,6 +25,7 @@ from hashfed_client.settings import read_config
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.records import Label
 from hashfed_client.store.space import read_space
+from hashfed_client.store.uploads import deleting_uploads
 from hashfed_client.training.coding import labels_in
 from hashfed_client.training.models import OwnerModels
 
@@ -218,14 +219,15 @@ class Client:
             ids: One id or several.
             modality: Only in this modality; in every one if None.
         """
-        with locked(self._folder.edit_lock):
-            removed = self._collection.remove(texts(ids), modality)
+        keys = texts(ids)
+        with locked(self._folder.edit_lock), deleting_uploads(self._folder, self._collection, keys):
+            removed = self._collection.remove(keys, modality)
         deliver(self._folder, self._collection, self._link)
         return removed
 
     def withdraw(self) -> None:
         """Remove every item. The owner stays a member, and can still search and add."""
-        with locked(self._folder.edit_lock):
+        with locked(self._folder.edit_lock), deleting_uploads(self._folder, self._collection, None):
             self._collection.withdraw()
         deliver(self._folder, self._collection, self._link)
 

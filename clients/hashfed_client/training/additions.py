@@ -23,6 +23,7 @@ from hashfed_client.settings import read_config
 from hashfed_client.store.collection import Collection
 from hashfed_client.store.records import ItemKey
 from hashfed_client.store.space import read_space
+from hashfed_client.store.uploads import deleting_uploads
 from hashfed_client.training.coding import (
     CHUNK_ROWS,
     Coder,
@@ -98,7 +99,7 @@ def add_rows(folder: OwnerFolder, models: OwnerModels, collection: Collection, r
         return [(chunk, list(items_in(config, chunk, encoder, model))) for chunk in chunks(rows)]
 
     made = encoded_chunks(early := models.encoder())
-    with locked(folder.edit_lock):
+    with locked(folder.edit_lock), deleting_uploads(folder, collection, rows.ids):
         config, space = read_config(folder), read_space(folder)
         encoder, now = models.encoder(), models.details()
         if (now.record.model if now else None) != model:

@@ -164,7 +164,8 @@ def test_an_uploads_name_is_never_a_path(api, tmp_path):
     assert target.read_bytes() == npy(features[:1])
 
 
-def test_a_raw_file_goes_through_the_owners_extractor(federation):
+@pytest.fixture
+def library(federation):
     text = {"file": "rows.csv:body", "kind": "text", "extractor": "tfidf"}
     block = {"features": {"text": text}, "labels": "rows.csv:class"}
     folder = federation.admit("library", train=block, training={"epochs": 30, "width": 32})
@@ -172,10 +173,31 @@ def test_a_raw_file_goes_through_the_owners_extractor(federation):
     (folder.path / "rows.csv").write_text("\n".join(["class,body", *lines]))
     job.train(folder)
     with api_of(folder, federation.link("library")) as api:
-        file = upload("My notes: 2.TXT", b"a boat")
-        api.post("items", json={"id": "notes", "file": file})
-        hits = api.post("search", json={"file": file, "include_own": True}).json()["hits"]
-        assert hits[0]["classes"][0] == "boat" and ids(api, suggested="boat") == ["notes"]
+        yield api
+
+
+def test_a_raw_file_goes_through_the_owners_extractor(library):
+    file = upload("My notes: 2.TXT", b"a boat")
+    library.post("items", json={"id": "notes", "file": file})
+    hits = library.post("search", json={"file": file, "include_own": True}).json()["hits"]
+    assert hits[0]["classes"][0] == "boat" and ids(library, suggested="boat") == ["notes"]
+
+
+def test_an_upload_is_deleted_with_its_item_whichever_way_that_goes(library, federation):
+    def kept():
+        return sorted(file.read_text() for file in federation.folders["library"].uploads.iterdir())
+
+    for name in CLASSES:
+        library.post("items", json={"id": name, "file": upload("a.txt", name.encode())})
+    client = federation.client("library")
+    client.remove("bird", modality="other")
+    assert kept() == CLASSES
+    client.remove("bird")
+    client.add(["boat"], text="a boat")
+    library.post("items", json={"id": "car", "file": upload("a.txt", b"a car"), "replace": True})
+    assert kept() == ["a car", "dog"]
+    client.withdraw()
+    assert kept() == []
 
 
 def test_pictures_are_added_found_by_words_and_likeness_and_removed(federation, tmp_path):

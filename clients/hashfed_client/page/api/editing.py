@@ -25,6 +25,7 @@ from hashfed_client.page.services import Services, Writer
 from hashfed_client.settings import read_config
 from hashfed_client.store.records import Label
 from hashfed_client.store.space import read_space
+from hashfed_client.store.uploads import deleting_uploads
 from hashfed_client.training.additions import add_rows
 from hashfed_client.training.coding import label_of, label_rows, listed
 
@@ -97,14 +98,6 @@ def _present(own: Services, names: Iterable[ItemName]) -> list[Item]:
     return found
 
 
-def _delete_uploads(own: Services, items: Iterable[Item]) -> None:
-    """Those that no item has any more."""
-    for item in items:
-        in_use = {other.file for other in own.collection.find(item.id)}
-        if item.file and item.file not in in_use and Path(item.file).parent == own.folder.uploads:
-            Path(item.file).unlink(missing_ok=True)
-
-
 @routes.post("/labels")
 def label(own: Writer, body: LabelsRequest) -> LabelsChange:
     """Set, correct or clear labels: all of them, or none. The items' codes change at once."""
@@ -128,11 +121,11 @@ def label(own: Writer, body: LabelsRequest) -> LabelsChange:
 @routes.post("/items/remove")
 def remove(own: Writer, body: RemovalRequest) -> Change:
     """Remove items from the collection, and so from every search. Files that were uploaded are deleted."""
-    with locked(own.folder.edit_lock):
+    ids = [name.id for name in body.items]
+    with locked(own.folder.edit_lock), deleting_uploads(own.folder, own.collection, ids):
         items = list({item.key: item for item in _present(own, body.items)}.values())
         for modality in {item.modality for item in items}:
             own.collection.remove([item.id for item in items if item.modality == modality], modality)
-    _delete_uploads(own, items)
     return Change(changed=len(items), notices=own.deliver())
 
 
@@ -161,10 +154,10 @@ def _rows(own: Services, body: NewItem, kept: Path) -> LoadedBlock:
     return reader.items([body.id], None, None, [kept], modality)
 
 
-def _replaced(own: Services, rows: LoadedBlock) -> list[Item]:
+def _would_replace(own: Services, rows: LoadedBlock) -> bool:
     """With `index_as`, a row is listed under other modalities than the one that it was given as."""
     modalities = {modality for modality, *_ in listed(read_config(own.folder), rows)}
-    return [item for item in own.collection.find_all(rows.ids) if item.modality in modalities]
+    return any(item.modality in modalities for item in own.collection.find_all(rows.ids))
 
 
 @routes.post("/items")
@@ -185,8 +178,7 @@ def add(own: Writer, body: NewItem) -> Change:
                 titles=[body.title] if body.title else None,
                 links=[body.link] if body.link else None,
             )
-            earlier = _replaced(own, rows)
-            if earlier and not body.replace:
+            if not body.replace and _would_replace(own, rows):
                 fix = "Give another id or file name, or remove that item first."
                 raise RequestError(409, "exists", f"There is an item {body.id!r} already.", fix)
             add_rows(own.folder, own.models, own.collection, rows)
@@ -195,5 +187,4 @@ def add(own: Writer, body: NewItem) -> Change:
         if body.file and str(kept) in str(error):
             raise HashfedError(str(error).replace(str(kept), body.file.name)) from error
         raise
-    _delete_uploads(own, earlier)
     return Change(changed=1, notices=own.deliver())
