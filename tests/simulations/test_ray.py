@@ -45,7 +45,7 @@ def ray_processes():
 def test_owners_on_both_nodes_give_the_rankings_of_one_process_and_stay_on_loopback(file, address):
     def rankings(engine, *settings):
         plan = Planner(file, file.parent).plan(variants(file, settings)[0].config)
-        [(_, found)] = run_plans([plan], 1, StudyOptions(trec=True), engine)
+        [(_, found)] = run_plans([plan], StudyOptions(trec=True), engine)
         return ["".join(ranking.trec_run()) for ranking in found]
 
     with cluster.connected(address, 1) as cpus:

@@ -17,7 +17,7 @@ from hashfed_sim.demo.digits import CLASSES, FILE, write_digits
 from hashfed_sim.output import replacing
 from hashfed_sim.report import tables
 from hashfed_sim.runtimes.processes import Processes
-from hashfed_sim.runtimes.threads import limited_to, thread_count
+from hashfed_sim.runtimes.threads import limited_to
 from hashfed_sim.simulation.gathering import Key
 from hashfed_sim.simulation.members import Member, labels_of
 from hashfed_sim.simulation.outcome import Cut, measure
@@ -39,7 +39,7 @@ def run_demo(out: Path, with_page: bool, say: Callable[[str], None]) -> None:
             "Three owners hold different handwritten digits, and describe them in different ways.\n"
             "They agree on the ten class names, and on nothing else.\n"
         )
-        with limited_to(thread_count(plan)), Processes(plan, Path(root)) as federation:
+        with limited_to(plan.threads), Processes(plan, Path(root)) as federation:
             federation.serve()
             federation.bring_in([first, second])
             truth = {

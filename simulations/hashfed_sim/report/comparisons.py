@@ -27,7 +27,7 @@ def panels_of(results: Results) -> tuple[str, Panels]:
     keys = [key for key in results.runs[0].changes if key != "seed"]
     compared = max(reversed(keys), key=lambda key: (key == METHOD, key != "bits"), default="")
     longest, panels = max(run.outcome.space.bits for run in results.runs), Panels()
-    for changes, _, outcome in results.runs:
+    for changes, outcome in results.runs:
         if outcome.headline and (compared == "bits" or outcome.space.bits == longest):
             title = describe({key: changes[key] for key in keys if key != compared})
             name = changes.get(compared, outcome.config.name)

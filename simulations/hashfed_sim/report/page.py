@@ -101,7 +101,6 @@ def write_report(results: Results, folder: Path) -> None:
     page = templates.get_template("report.html.jinja").render(
         results=results,
         outcome=outcome,
-        threads=run.threads,
         setting=describe(run.changes),
         tables=tables.all_tables(outcome, results.k),
         pictures=pictures,

@@ -22,7 +22,6 @@ _FIGURES = ("map", "chance", "map_at_k", "precision_at_k", "k", "without_relevan
 class Run(NamedTuple):
     changes: dict[str, str]
     """The value of each key that is swept."""
-    threads: int
     outcome: SimulationResult
 
 
@@ -77,7 +76,7 @@ class Results:
 
     def summaries(self) -> list[Summary]:
         groups: dict[tuple[tuple[tuple[str, str], ...], str, int], list[dict[str, float]]] = {}
-        for changes, _, outcome in self.runs:
+        for changes, outcome in self.runs:
             setting = tuple((key, value) for key, value in changes.items() if key != "seed")
             found = {}
             for d in outcome.directions:
@@ -202,7 +201,7 @@ def _run_document(run: Run) -> dict[str, Any]:
         "owner_maps": run.outcome.owner_maps,
         "progress": [point._asdict() for point in run.outcome.progress],
         "fingerprint": run.outcome.space.fingerprint,
-        "threads": run.threads,
+        "threads": run.outcome.threads,
         "settings": settings_of(run.outcome),
     }
 

@@ -14,7 +14,7 @@ from hashfed_client.link.broker import BrokerLink
 from hashfed_sim.local import LocalFederation
 from hashfed_sim.runtimes.cohorts import train_cohorts
 from hashfed_sim.runtimes.owners import Links, announce, link_cache
-from hashfed_sim.runtimes.threads import thread_count, thread_variables
+from hashfed_sim.runtimes.threads import thread_variables
 from hashfed_sim.simulation.members import Member
 from hashfed_sim.simulation.plan import Plan
 
@@ -24,10 +24,10 @@ _BYTES_A_TRAINER = 2**30
 
 class Processes(LocalFederation):
     def __init__(self, plan: Plan, root: Path) -> None:
-        self._plan, threads = plan, thread_count(plan)
+        self._plan = plan
         room = psutil.virtual_memory().available // _BYTES_A_TRAINER
-        self._trainers = max(1, min(cpu_count() // threads, room))
-        super().__init__(root, plan.space, thread_variables(threads), name=plan.config.name)
+        self._trainers = max(1, min(cpu_count() // plan.threads, room))
+        super().__init__(root, plan.space, thread_variables(plan.threads), name=plan.config.name)
 
     def serve(self) -> None:
         super().serve()

@@ -1,18 +1,18 @@
 """How many threads train. Sums round differently on another count, so all runtimes use the same."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
 from threadpoolctl import threadpool_limits
 
-from hashfed_sim.simulation.plan import Plan
+from hashfed.config.owner import OwnerConfig
 
 
-def thread_count(plan: Plan) -> int:
+def thread_count(owners: Iterable[OwnerConfig]) -> int:
     """The default networks are too small to gain from threads, and with one they can train side by side."""
-    is_small = all(member.config.recipe == "fast" for member in plan.members)
+    is_small = all(owner.recipe == "fast" for owner in owners)
     return 1 if is_small and "OMP_NUM_THREADS" not in os.environ else torch.get_num_threads()
 
 

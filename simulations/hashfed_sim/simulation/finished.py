@@ -82,6 +82,7 @@ class FinishedRuns:
             return SimulationResult(
                 config=plan.config,
                 space=plan.space,
+                threads=plan.threads,
                 directions=list(map(_direction, figures["directions"])),
                 owners=[
                     OwnerResult(**one | {"report": TrainingReport.from_dict(one["report"])})

@@ -158,6 +158,7 @@ def measure_in_memory(
     outcome = SimulationResult(
         config=plan.config,
         space=plan.space,
+        threads=plan.threads,
         directions=[direction_of(ranking, plan.space, cut) for ranking in rankings],
         owners=owners,
         codes=shown_codes(items, queries),

@@ -108,6 +108,7 @@ def _across(scored: list[tuple[Direction, T]]) -> list[tuple[Direction, T]]:
 class SimulationResult:
     config: FederationConfig
     space: CodeSpace
+    threads: int
     directions: list[Direction]
     owners: list[OwnerResult]
     codes: dict[str, tuple[Codes, Labels]]
@@ -168,6 +169,7 @@ def measure(plan: Plan, links: Links, cut: Cut) -> tuple[SimulationResult, list[
     outcome = SimulationResult(
         config=plan.config,
         space=plan.space,
+        threads=plan.threads,
         directions=[direction_of(one, plan.space, cut, one.check(brokers, plan.space)) for one in rankings],
         owners=[_owner(member, links[member.name][0]) for member in plan.members],
         codes=shown_codes(items, queries),

@@ -29,6 +29,7 @@ from hashfed_client.detail.sources import check_codable
 from hashfed_client.training.coding import check_items
 from hashfed_client.training.models import encoder_for
 from hashfed_sim.methods.checks import check_methods
+from hashfed_sim.runtimes.threads import thread_count
 from hashfed_sim.simulation.degrading import degraded
 from hashfed_sim.simulation.dividing import Division, divide
 from hashfed_sim.simulation.members import Member, cohorts_of, labels_of
@@ -48,7 +49,8 @@ class Plan:
     members: list[Member]
     cache: Path
     """Holds the features and vectors of raw media, for all owners."""
-    in_memory: bool = False
+    threads: int
+    in_memory: bool
     """Whether the owners are only rows in memory, with no folders and no broker."""
 
     @property
@@ -167,7 +169,7 @@ class Planner:
                             check_codable(settings, rows, True, None)
             else:
                 members = self._vectors.planned(members, space, config.match)
-            return Plan(config, space, members, self._cache, bool(beyond_live))
+            return Plan(config, space, members, self._cache, thread_count(config.owners), bool(beyond_live))
 
     def _entries(self, config: FederationConfig) -> Iterator[tuple[SimulatedOwner, ClassList, str]]:
         classes = read_classes(config.classes, self._file.parent)

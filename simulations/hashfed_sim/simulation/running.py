@@ -27,10 +27,10 @@ class StudyOptions:
     ray_address: str | None = None
 
 
-def run_plans(plans: Sequence[Plan], threads: int, options: StudyOptions, engine: Engine) -> Measured:
+def run_plans(plans: Sequence[Plan], options: StudyOptions, engine: Engine) -> Measured:
     """One plan, or several that one training serves. Rankings come back only if they are to be written."""
     first, cut = plans[0], Cut(options.k, options.divisor)
-    with limited_to(threads):
+    with limited_to(first.threads):
         if first.in_memory:
             learned = train_in_memory(first, engine)
             measured = [measure_in_memory(plan, learned, cut) for plan in plans]

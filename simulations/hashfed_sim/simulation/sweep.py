@@ -26,6 +26,7 @@ _METHODS: dict[str, dict[str, Any]] = {
 
 class Variant(NamedTuple):
     changes: dict[str, str]
+    """The value of each key that is swept."""
     config: FederationConfig
 
 
@@ -54,7 +55,8 @@ def variants(file: Path, options: Sequence[str]) -> list[Variant]:
                 changed = _changed(changed, key, value)
         except HashfedError as error:
             raise HashfedError(f"{origin}: {error}") from error
-        found.append(Variant(changes, parse(FederationConfig, changed, origin)))
+        swept = {key: value for key, value in changes.items() if len(axes[key]) > 1}
+        found.append(Variant(swept, parse(FederationConfig, changed, origin)))
     return found
 
 
