@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hashfed.cohort.messages import disagreement
 from hashfed.config.blocks import Block, Source
 from hashfed.config.cohort import MOST_MEMBERS
 from hashfed.config.federation import FederationConfig, SimulatedOwner, Split
@@ -24,7 +23,6 @@ from hashfed.pretrained.loading import models_on
 from hashfed.runtime.logs import log
 from hashfed.space.codespace import CodeSpace
 from hashfed.space.labels import ClassList, typical_label_count
-from hashfed_client.cohort.vetting import terms_of
 from hashfed_client.detail.sources import check_codable
 from hashfed_client.training.coding import check_items
 from hashfed_client.training.models import encoder_for
@@ -56,23 +54,6 @@ class Plan:
     @property
     def cohorts(self) -> dict[str, list[Member]]:
         return cohorts_of(self.members)
-
-
-def _check_cohort(members: list[Member], space: CodeSpace) -> None:
-    joined = [(member, member.config.cohort) for member in members if member.config.cohort]
-    least = max(1 if cohort.strategy else cohort.min_members for _, cohort in joined)
-    if len(members) < least:
-        raise HashfedError(
-            f"it has {len(members)} members, and needs {least} or more. "
-            "Set the same `cohort` for that many owners, or make them with `split`."
-        )
-    terms = {
-        m.name: terms_of(c, space.fingerprint, m.train.widths, m.train.extractors)
-        for m, c in joined
-        if m.train
-    }
-    if difference := disagreement(terms):
-        raise HashfedError(f"{difference} Make them alike, or give them different cohorts.")
 
 
 def _in_effect(config: FederationConfig) -> FederationConfig:
@@ -158,10 +139,7 @@ class Planner:
             for number, (member, *_) in enumerate(entries):
                 with located(f"owners[{number}]"):
                     encoder_for(member.config, Path(member.config.base), space)
-            for name, joined in cohorts_of(members).items():
-                with located(f"cohort {name}"):
-                    _check_cohort(joined, space)
-            check_methods(config.baseline, members)
+            check_methods(config.baseline, members, space)
             if beyond_live:
                 for member in members:
                     for settings, rows in ((member.config, member.items), (member.asking, member.queries)):
