@@ -28,10 +28,9 @@ from hashfed_server.flower.app import coordinate
 from hashfed_server.folder import CoordinatorFolder
 from hashfed_server.settings import Settings
 from hashfed_sim.local import COORDINATOR, write_owner
-from hashfed_sim.runtimes.cohorts import train_cohorts
 from hashfed_sim.runtimes.engine import Engine
 from hashfed_sim.runtimes.grid import DirectGrid
-from hashfed_sim.runtimes.owners import Links, announce, link_cache
+from hashfed_sim.runtimes.owners import Links, announce, link_cache, train_cohorts
 from hashfed_sim.runtimes.stub import DirectStub, event_loop
 from hashfed_sim.runtimes.work import call_each
 from hashfed_sim.simulation.plan import Plan

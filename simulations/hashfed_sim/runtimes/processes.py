@@ -12,8 +12,7 @@ from joblib import cpu_count
 from hashfed.runtime.logs import log
 from hashfed_client.link.broker import BrokerLink
 from hashfed_sim.local import LocalFederation
-from hashfed_sim.runtimes.cohorts import train_cohorts
-from hashfed_sim.runtimes.owners import Links, announce, link_cache
+from hashfed_sim.runtimes.owners import Links, announce, link_cache, train_cohorts
 from hashfed_sim.runtimes.threads import thread_variables
 from hashfed_sim.simulation.members import Member
 from hashfed_sim.simulation.plan import Plan
