@@ -50,6 +50,11 @@ class Processes(LocalFederation):
 
         self.wait(advance, "training", math.inf)
 
+    def train_cohorts(self) -> None:
+        with self.links() as links:
+            wait = partial(self.wait, what="a cohort", seconds=math.inf)
+            train_cohorts(self._plan, self.coordinator, links, wait)
+
     @contextmanager
     def links(self) -> Iterator[Links]:
         with ExitStack() as stack:
@@ -64,7 +69,6 @@ def run_in_processes(plan: Plan, root: Path) -> Iterator[Links]:
     with Processes(plan, root) as federation:
         federation.serve()
         federation.bring_in(plan.members)
+        federation.train_cohorts()
         with federation.links() as links:
-            wait = partial(federation.wait, what="a cohort", seconds=math.inf)
-            train_cohorts(plan, federation.coordinator, links, wait)
             yield links
