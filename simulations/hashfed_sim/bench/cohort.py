@@ -112,7 +112,7 @@ def _processes(data: Dataset, folder: Path, quick: bool) -> Table:
 def run(options: BenchOptions) -> list[Table]:
     def table(part: Callable[[Dataset, Path, bool], Table], read: Callable[[Path], Dataset]) -> Table:
         with TemporaryDirectory(prefix="hashfed-") as folder:
-            return part(ViewPair.load(read, options).data, Path(folder), options.quick)
+            return part(ViewPair.load(read, options), Path(folder), options.quick)
 
     tables = []
     if options.wants("accuracy"):

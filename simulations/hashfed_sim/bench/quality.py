@@ -29,26 +29,18 @@ class _DefaultRun:
     """The default encoders of a pair of views, for one seed."""
 
     def __init__(self, pair: ViewPair, seed: int, options: BenchOptions) -> None:
-        say(f"Training on {pair.data.name}, seed {seed}")
-        self.pair, self.data, self.seed = pair, pair.data, seed
+        say(f"Training on {pair.name}, seed {seed}")
+        self.pair, self.seed = pair, seed
         self.space = self._space(64)
         training = Training(epochs=2) if options.quick else None
         self.encoders = pair.fit(lambda: Encoder(self.space, training=training, seed=seed))
-        self.probabilities = self._held_out(Encoder.probabilities)
+        self.probabilities = {view: one.probabilities(pair.test(view)) for view, one in self.encoders.items()}
         self.unhashed = self.rival(lambda kept: kept)
 
     def _space(self, bits: int, **rules: Any) -> CodeSpace:
-        known = self.data.train_labels
+        known = self.pair.train_labels
         typical = known.sum(axis=1).mean()
         return CodeSpace.build(known.shape[1], bits, self.seed, labels_per_item=typical, **rules)
-
-    def _held_out(self, use: Callable[[Encoder, Any], Any]) -> ByView:
-        return {view: use(encoder, self.data.test(view)) for view, encoder in self.encoders.items()}
-
-    def by_label(self) -> list[float]:
-        known = self.data.train_labels
-        items = dict.fromkeys(self.encoders, self.space.encode_labels(known))
-        return self.pair.maps(self._held_out(Encoder.query), items, known)
 
     def coded(self, bits: int, **rules: Any) -> float:
         """MAP in another code space. The default network learns only the classes, so it serves in any."""
@@ -60,7 +52,7 @@ class _DefaultRun:
         return max(self._uncoded(items, typical) for typical in {1, self.space.labels_per_item})
 
     def _uncoded(self, items: ByView, labels_per_item: float) -> float:
-        labels, maps = self.data.test_labels, []
+        labels, maps = self.pair.test_labels, []
         for asker, holder in self.pair.directions:
             scores = emphases(self.probabilities[asker], labels_per_item) @ items[holder].T
             maps.append(evaluate_scores(scores.__getitem__, labels, labels).map)
@@ -79,11 +71,11 @@ def _targets(trained: list[list[_DefaultRun]]) -> Table:
         met = None if target is None else "yes" if mean >= target else "no"
         table.add(data, items, measure, mean, float(np.std(values)), target, met)
 
-    image, text = np.transpose([run.by_label() for run in trained[0]])
+    image, text = np.transpose([run.pair.labelled_maps(run.encoders) for run in trained[0]])
     add("Wiki", "Training rows, by label", "image→text", image, 0.415)
     add("Wiki", "Training rows, by label", "text→image", text, 0.78)
     for runs in trained:
-        name = runs[0].data.name
+        name = runs[0].pair.name
         maps, unhashed = np.array([(run.coded(64), run.unhashed) for run in runs]).T
         add(name, "Held-out rows", "both directions", maps, _HELD_OUT_TARGETS.get(name))
         add(name, "Held-out rows", "unhashed", unhashed, None)
@@ -109,11 +101,11 @@ def _bits(trained: list[list[_DefaultRun]], options: BenchOptions) -> Table:
         f"neither rival can be searched by Hamming distance. {_UNHASHED}",
     )
     for runs in trained:
-        say(f"Coding {runs[0].data.name}")
+        say(f"Coding {runs[0].pair.name}")
         fixed = np.mean([(run.rival(likeliest_class), run.unhashed) for run in runs], axis=0).tolist()
         for bits in code_lengths(options):
             maps = [float(np.mean([method(run, bits) for run in runs])) for method in methods.values()]
-            table.add(runs[0].data.name, bits, *maps, *fixed)
+            table.add(runs[0].pair.name, bits, *maps, *fixed)
     return table
 
 

@@ -30,9 +30,9 @@ class _Owner:
     """One view's training rows, some of which have been labelled."""
 
     def __init__(self, pair: ViewPair, view: str, seed: int, options: BenchOptions) -> None:
-        self._data, self._view, self._seed = pair.data, view, seed
+        self._data, self._view, self._seed = pair, view, seed
         self._epochs = 2 if options.quick else None
-        self.space = CodeSpace.build(pair.data.labels.shape[1], 64, seed)
+        self.space = CodeSpace.build(pair.labels.shape[1], 64, seed)
 
     def fit(self, rows: Indices, network_alone: bool = False) -> NameClassifier | Encoder:
         data, features = self._data, self._data.train(self._view)
@@ -60,8 +60,8 @@ class _Owner:
 
 
 def _map(pair: ViewPair, space: CodeSpace, models: Sequence[NameClassifier | Encoder]) -> float:
-    views = zip(pair.data.views, models, strict=True)
-    return pair.coded_map(space, {view: model.probabilities(pair.data.test(view)) for view, model in views})
+    views = zip(pair.views, models, strict=True)
+    return pair.coded_map(space, {view: model.probabilities(pair.test(view)) for view, model in views})
 
 
 def targets(options: BenchOptions) -> Table:
@@ -72,16 +72,16 @@ def targets(options: BenchOptions) -> Table:
     )
     for read, count, target in _TARGETS:
         pair, maps = ViewPair.load(read, options), []
-        say(f"Training on {pair.data.name} with {count} labels a class")
+        say(f"Training on {pair.name} with {count} labels a class")
         for seed in seeds(options, 5):
-            order = np.random.default_rng(seed).permutation(len(pair.data.train_labels))
-            rows = np.concatenate([order[column][:count] for column in pair.data.train_labels[order].T])
-            owners = [_Owner(pair, view, seed, options) for view in pair.data.views]
+            order = np.random.default_rng(seed).permutation(len(pair.train_labels))
+            rows = np.concatenate([order[column][:count] for column in pair.train_labels[order].T])
+            owners = [_Owner(pair, view, seed, options) for view in pair.views]
             alone = (True, False) if count else (False,)
             maps.append([_map(pair, owners[0].space, [o.fit(rows, k) for o in owners]) for k in alone])
         means, spread = np.mean(maps, axis=0).tolist(), float(np.std(maps, axis=0)[-1])
         met = "yes" if means[-1] >= target else "no"
-        table.add(pair.data.name, count, means[0] if count else None, means[-1], spread, target, met)
+        table.add(pair.name, count, means[0] if count else None, means[-1], spread, target, met)
     return table
 
 
@@ -89,15 +89,15 @@ def curve(options: BenchOptions) -> Table:
     table = Table("MAP against each owner's labels", ["Data", "Labels", "Random", "Suggested"], note=_NOTE)
     for read in (datasets.pascal, datasets.mfeat):
         pair = ViewPair.load(read, options)
-        counts = _COUNTS[pair.data.prompts is None : 3 if options.quick else None]
+        counts = _COUNTS[pair.prompts is None : 3 if options.quick else None]
         maps = np.zeros((len(counts), 2, len(seeds(options))))
         for seed, suggested in np.ndindex(len(seeds(options)), 2):
-            say(f"Labelling {pair.data.name} {'as suggested' if suggested else 'at random'}, seed {seed}")
-            owners = [_Owner(pair, view, seed, options) for view in pair.data.views]
+            say(f"Labelling {pair.name} {'as suggested' if suggested else 'at random'}, seed {seed}")
+            owners = [_Owner(pair, view, seed, options) for view in pair.views]
             steps = zip(*(owner.labelling(counts, bool(suggested)) for owner in owners), strict=True)
             maps[:, suggested, seed] = [_map(pair, owners[0].space, models) for models in steps]
         for count, means in zip(counts, maps.mean(axis=2).tolist(), strict=True):
-            table.add(pair.data.name, count, *means)
+            table.add(pair.name, count, *means)
     if options.plots is not None:
         _plot(table, options.plots / "labels.png")
     return table

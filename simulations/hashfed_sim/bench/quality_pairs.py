@@ -1,7 +1,6 @@
-"""Two views of a data set, as two owners that search each other."""
+"""Two views of a data set, as two owners that search each other. Held-out rows are the queries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,39 +25,47 @@ _VIEWS: dict[Reader, tuple[str, str]] = {
 _QUICK_ROWS = 300
 
 
-@dataclass(frozen=True)
-class ViewPair:
-    data: Dataset
-
+class ViewPair(Dataset):
     @classmethod
     def load(cls, read: Reader, options: BenchOptions, most_rows: int | None = None) -> "ViewPair":
         data = read(options.data)
         size = _QUICK_ROWS if options.quick else most_rows
         rows = np.sort(np.random.default_rng(0).permutation(len(data.labels))[:size])
         views = {view: data.views[view][rows] for view in _VIEWS[read]}
-        return cls(replace(data, views=views, labels=data.labels[rows], held_out=data.held_out[rows]))
+        return cls(data.name, views, data.labels[rows], data.held_out[rows], data.prompts)
 
     @property
     def directions(self) -> list[tuple[str, str]]:
         """The queries' view and the items' view, each way round."""
-        first, second = self.data.views
+        first, second = self.views
         return [(first, second), (second, first)]
 
     def fit(self, untrained: Callable[[], Encoder]) -> dict[str, Encoder]:
-        data = self.data
-        return {view: untrained().fit(data.train(view), data.train_labels) for view in data.views}
+        return {view: untrained().fit(self.train(view), self.train_labels) for view in self.views}
 
-    def maps(self, queries: ByView, items: ByView, item_labels: NDArray[np.bool_]) -> list[float]:
-        """MAP in each direction, with the held-out rows as queries."""
-        asked = self.data.test_labels
-        return [evaluate(queries[a], items[b], asked, item_labels).map for a, b in self.directions]
+    def encoded_maps(self, encoders: dict[str, Encoder], held_out: bool) -> list[float]:
+        """MAP in each direction, where the encoders code the held-out or the training rows as items."""
+        rows = self.held_out == held_out
+        items = {view: encoder.encode(self.views[view][rows]) for view, encoder in encoders.items()}
+        return self._maps(self._queries(encoders), items, self.labels[rows])
+
+    def labelled_maps(self, encoders: dict[str, Encoder]) -> list[float]:
+        """The same, where the items are the training rows, coded from their labels."""
+        items = {view: encoder.space.encode_labels(self.train_labels) for view, encoder in encoders.items()}
+        return self._maps(self._queries(encoders), items, self.train_labels)
+
+    def _queries(self, encoders: dict[str, Encoder]) -> ByView:
+        return {view: encoder.query(self.test(view)) for view, encoder in encoders.items()}
+
+    def _maps(self, queries: ByView, items: ByView, item_labels: NDArray[np.bool_]) -> list[float]:
+        return [evaluate(queries[a], items[b], self.test_labels, item_labels).map for a, b in self.directions]
 
     def coded_map(self, space: CodeSpace, probabilities: ByView) -> float:
         """The mean MAP of held-out rows with these probabilities, as queries and as items."""
         items = {view: space.encode(p) for view, p in probabilities.items()}
         weights = {view: space.weights(p) for view, p in probabilities.items()}
         queries = items if space.scoring == "hamming" else weights
-        return float(np.mean(self.maps(queries, items, self.data.test_labels)))
+        return float(np.mean(self._maps(queries, items, self.test_labels)))
 
 
 def seeds(options: BenchOptions, count: int = 3) -> range:

@@ -36,7 +36,7 @@ class PaperExperiments:
         self._results: dict[_Experiment, list[float]] = {}
 
     def _map(self, pair: ViewPair, run: _Experiment, seed: int) -> float:
-        data, known = pair.data, pair.data.train_labels
+        known = pair.train_labels
         space = CodeSpace.build(
             known.shape[1],
             run.bits,
@@ -50,12 +50,10 @@ class PaperExperiments:
         epochs = 1 if self._options.quick else _EPOCHS
         training = Training(epochs=epochs, beta=run.beta, width=_WIDTH, learning_rate=_RATE)
         encoders = pair.fit(lambda: Encoder(space, recipe=run.recipe, training=training, seed=seed))
-        queries = {view: encoder.query(data.test(view)) for view, encoder in encoders.items()}
-        items = {view: encoder.encode(data.train(view)) for view, encoder in encoders.items()}
-        return float(np.mean(pair.maps(queries, items, known)))
+        return float(np.mean(pair.encoded_maps(encoders, held_out=False)))
 
     def _table(self, title: str, runs: dict[str, _Experiment]) -> Table:
-        columns = [name for pair in self._pairs for name in (pair.data.name, f"{pair.data.name} ±")]
+        columns = [name for pair in self._pairs for name in (pair.name, f"{pair.name} ±")]
         table = Table(title, ["Method", *columns], note=_NOTE)
         for name, run in runs.items():
             if run not in self._results:

@@ -11,25 +11,23 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from hashfed.errors import HashfedError
 from hashfed.learning.encoder import Encoder
 from hashfed.learning.settings import Training
-from hashfed.metrics import evaluate
 from hashfed.space.codespace import CodeSpace
 from hashfed.tables import Table, render
 from hashfed_sim.bench import datasets
 from hashfed_sim.bench.options import BenchOptions, say
+from hashfed_sim.bench.quality_pairs import ViewPair
 from hashfed_sim.bench.training_jobs import ProcessUsage, eager_loop, synthetic, train_view
 
 _QUICK = Training(epochs=2, width=64)
-_DIRECTIONS = (("sift", "lda"), ("lda", "sift"))
 
 
 def _recipes(options: BenchOptions) -> Table:
-    wiki = datasets.wiki(options.data)
+    wiki = ViewPair.load(datasets.wiki, BenchOptions(options.data))
     protocols = ("by label", "by encoder", "held out")
     table = Table(
         "The default against the published recipe: Wiki, 64 bits, seed 0",
@@ -43,18 +41,10 @@ def _recipes(options: BenchOptions) -> Table:
     training, results = _QUICK if options.quick else None, {}
     for recipe, space in (("fast", CodeSpace.build(10)), ("paper", published)):
         say(f"Training {recipe} on Wiki")
-        encoders = {v: Encoder(space, recipe=recipe, training=training, device="cpu") for v, _ in _DIRECTIONS}
-        seconds = [e.fit(wiki.train(view), wiki.train_labels).report.seconds for view, e in encoders.items()]
-        maps = []
-        for query, item in _DIRECTIONS:
-            queries = encoders[query].query(wiki.test(query))
-            collections = (
-                (space.encode_labels(wiki.train_labels), wiki.train_labels),
-                (encoders[item].encode(wiki.train(item)), wiki.train_labels),
-                (encoders[item].encode(wiki.test(item)), wiki.test_labels),
-            )
-            maps.append([evaluate(queries, codes, wiki.test_labels, y).map for codes, y in collections])
-        results[recipe] = seconds, np.transpose(maps).ravel().tolist()
+        encoders = wiki.fit(partial(Encoder, space, recipe=recipe, training=training, device="cpu"))
+        maps = wiki.labelled_maps(encoders)
+        maps += wiki.encoded_maps(encoders, held_out=False) + wiki.encoded_maps(encoders, held_out=True)
+        results[recipe] = [encoder.report.seconds for encoder in encoders.values()], maps
     for recipe, (seconds, scores) in results.items():
         table.add(recipe, *seconds, sum(results["paper"][0]) / sum(seconds), *scores)
     return table
