@@ -12,6 +12,7 @@ from hashfed.detail.quantizer import Quantizer
 from hashfed.detail.query import SCORE_UNIT, ContentQuery, DetailScores, content_scores
 from hashfed.detail.reference import Reference, covers_classes
 from hashfed.detail.verdicts import chance_score
+from hashfed.metrics import pair_recalls
 from hashfed_sim.bench.datasets import data_file
 
 Vectors = NDArray[np.float32]
@@ -91,6 +92,5 @@ def cosines(queries: Vectors, items: Vectors) -> Vectors:
 
 def recall(scores: NDArray[np.number], k: int, wanted: NDArray[np.intp] | None = None) -> float:
     """How often a query's wanted item, by default that of its own row, is among the best k, over all ties."""
-    rows = np.arange(len(scores))
-    own = scores[rows, rows if wanted is None else wanted][:, None]
-    return float(((k - (scores > own).sum(axis=1)) / (scores == own).sum(axis=1)).clip(0, 1).mean())
+    pairs = (np.arange(len(scores)) if wanted is None else wanted)[:, None]
+    return float(pair_recalls(scores.__getitem__, list(pairs), scores.shape[1], [k])[0][0])

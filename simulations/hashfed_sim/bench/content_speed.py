@@ -1,8 +1,7 @@
 """Search by content beside `faiss.IndexFlatIP`, on made-up vectors and one thread."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from time import process_time
+from functools import partial
 
 import faiss
 import numpy as np
@@ -21,15 +20,13 @@ from hashfed.space.codespace import CodeSpace
 from hashfed.tables import Table
 from hashfed_sim.bench.content_data import Vectors
 from hashfed_sim.bench.options import say
+from hashfed_sim.bench.search import ROUNDS, Timed, best_milliseconds
 
 _DIMENSION = 768
 _SUBJECTS = 1000
 _CLASSES = 20
 _CHUNK = 10_000
 _QUERIES = 8
-_ROUNDS = 3
-
-Search = Callable[[int, int], object]
 
 
 def _draw(rng: np.random.Generator, subjects: Vectors, count: int) -> tuple[Vectors, NDArray[np.int64]]:
@@ -74,34 +71,30 @@ def speed_table(quick: bool) -> Table:
         content, rounded = reference.query(vector, "image"), ClassWeights.of(space, weights)
         by_content.append(Query(rounded, content=[content]))
         by_both.append(Query(rounded, content=[content.with_classes(rounded.scale[0])]))
-    searches: list[Search] = [
-        lambda number, k: flat.search(asked[number : number + 1], k),
-        lambda number, k: view.search(replace(by_content[number], k=k)),
-        lambda number, k: view.search(replace(by_both[number], k=k)),
-    ]
+
+    def searches(k: int) -> Timed:
+        numbers = np.arange(_QUERIES)
+        return {
+            "faiss": (partial(flat.search, k=k), asked),
+            "content": (lambda one: view.search(replace(by_content[one[0]], k=k)), numbers),
+            "both": (lambda one: view.search(replace(by_both[one[0]], k=k)), numbers),
+        }
+
     table = Table(
         f"One query at a time among {items:,} items of {_DIMENSION} dimensions, on one thread",
         ["match", "k", "faiss ms", "hashfed ms", "times the speed", "faiss bytes", "hashfed bytes"],
-        note=f"Each time is the best of {_ROUNDS} rounds, and bytes are for one detail code. faiss searches "
+        note=f"Each time is the best of {ROUNDS} rounds, and bytes are for one detail code. faiss searches "
         "float vectors by content alone. hashfed's hits equalled those of scoring every code.",
     )
     with threadpool_limits(1):
         for query in (*by_content[:2], *by_both[:2]):
             _check(view, batch, quantizer, replace(query, k=100))
         for k in (10, 100):
-            # Taking turns spreads any drift in the machine's speed over all of them.
-            rounds = [[_milliseconds(search, k) for search in searches] for _ in range(_ROUNDS)]
-            peer, *ours = np.min(rounds, axis=0).tolist()
-            for name, time in zip(("content", "both"), ours, strict=True):
+            times = best_milliseconds(searches(k))
+            peer = times.pop("faiss")
+            for name, time in times.items():
                 table.add(name, k, peer, time, peer / time, flat.code_size, quantizer.width)
     return table
-
-
-def _milliseconds(search: Search, k: int) -> float:
-    started = process_time()
-    for number in range(_QUERIES):
-        search(number, k)
-    return (process_time() - started) * 1000 / _QUERIES
 
 
 def _check(view: CatalogView, batch: ItemBatch, quantizer: Quantizer, query: Query) -> None:

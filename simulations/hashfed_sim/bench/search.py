@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from time import process_time
 from typing import Any
 
@@ -25,7 +26,7 @@ PARTS = ("trained", "multi-label", "random", "approximate", "trained-10m", "mult
 _K = 100
 _QUERIES = 256
 _BATCH = 64
-_ROUNDS = 3
+ROUNDS = 3
 # A flat scan takes as long for any query, so a peer is given only as many as scan this many codes.
 _FAISS_CODES = 320_000_000
 _USEARCH_CODES = 20_000_000
@@ -33,6 +34,8 @@ _WEIGHTED_CHECKS = 4
 _APPROXIMATE = ("BIVF{lists}", "nprobe", (1, 4, 16, 64)), ("BHNSW16", "efSearch", (32, 128, 512))
 
 Search = Callable[[NDArray[Any]], object]
+Timed = dict[str, tuple[Search, NDArray[Any]]]
+"""Searches by name, each with its queries."""
 
 
 def run(options: BenchOptions) -> list[Table]:
@@ -40,7 +43,7 @@ def run(options: BenchOptions) -> list[Table]:
         f"Exact search of {BITS}-bit codes, k = {_K}: milliseconds a query, on one thread",
         ["codes", "items", "calls", "faiss", "USearch", "Hamming", "weighted", "Hamming ×", "weighted ×"],
         note=f"× is faiss.IndexBinaryFlat's time over hashfed's. A batch has up to {_BATCH} queries. "
-        f"Each figure is the best of {_ROUNDS} rounds. The peers answer Hamming queries with row numbers, "
+        f"Each figure is the best of {ROUNDS} rounds. The peers answer Hamming queries with row numbers, "
         "and hashfed with string ids. Its Hamming distances equalled theirs, and its weighted scores "
         "those of a full scan.",
     )
@@ -90,7 +93,7 @@ def _approximate(workload: Workload) -> Table:
     def add(name: str, setting: str, seconds: float, search: Search, rows: NDArray[np.int64]) -> None:
         near = np.bitwise_count(codes[rows] ^ asked[:, None]).sum(axis=2) <= furthest
         with threadpool_limits(1):
-            milliseconds = min(_milliseconds(search, asked, 1) for _ in range(_ROUNDS))
+            milliseconds = best_milliseconds({name: (search, asked)})[name]
         table.add(name, setting, seconds, milliseconds, float(np.mean(near & (rows >= 0))))
 
     found = np.array([_rows(hits) for hits in index.search(asked, _K)])
@@ -122,13 +125,11 @@ def _measure(kind: str, workload: Workload, trace: bool, speed: Table, sizes: Ta
 
     flat = faiss.IndexBinaryFlat(BITS)
     flat.add(codes)
-    for_faiss, for_usearch = (
-        asked[: min(_BATCH, _FAISS_CODES // len(codes))],
-        asked[: _USEARCH_CODES // len(codes)],
-    )
+    for_faiss = asked[: min(_BATCH, _FAISS_CODES // len(codes))]
+    for_usearch = asked[: _USEARCH_CODES // len(codes)]
     check_hamming(index.search(for_faiss, _K), workload, flat.search(for_faiss, _K)[0], "faiss")
     check_weighted(index.search(workload.query_weights[:_WEIGHTED_CHECKS], _K), workload)
-    searches: dict[str, tuple[Search, NDArray[Any]]] = {
+    searches: Timed = {
         "faiss": (lambda rows: flat.search(rows, _K), for_faiss),
         "Hamming": (lambda rows: index.search(rows, _K), asked),
         "weighted": (lambda rows: index.search(rows, _K), workload.query_weights),
@@ -145,21 +146,9 @@ def _measure(kind: str, workload: Workload, trace: bool, speed: Table, sizes: Ta
         say("USearch is left out. To compare with it, install hashfed[bench].")
 
     for calls, batch in (("single", 1), ("batch", _BATCH)):
-        # Taking turns spreads any drift in the machine's speed over all of them.
-        rounds = [
-            {name: _milliseconds(*timed, batch) for name, timed in searches.items()} for _ in range(_ROUNDS)
-        ]
-        best = {name: min(times[name] for times in rounds) for name in searches}
-        ours = best["Hamming"], best["weighted"]
-        speed.add(
-            kind,
-            len(codes),
-            calls,
-            best["faiss"],
-            best.get("USearch"),
-            *ours,
-            *(best["faiss"] / t for t in ours),
-        )
+        best = best_milliseconds(searches, batch)
+        peers, ours = (best["faiss"], best.get("USearch")), (best["Hamming"], best["weighted"])
+        speed.add(kind, len(codes), calls, *peers, *ours, *(best["faiss"] / time for time in ours))
 
 
 def _built(workload: Workload, ids: Sequence[str]) -> Index:
@@ -177,11 +166,15 @@ def _item_bytes(workload: Workload, ids: Sequence[str]) -> float:
     return traced / len(index)
 
 
-def _milliseconds(search: Search, queries: NDArray[Any], batch: int) -> float:
-    started = process_time()
-    for first in range(0, len(queries), batch):
-        search(queries[first : first + batch])
-    return (process_time() - started) * 1000 / len(queries)
+def best_milliseconds(searches: Timed, batch: int = 1) -> dict[str, float]:
+    """For a query of each. Taking turns spreads any drift in the machine's speed over all of them."""
+    best = dict.fromkeys(searches, np.inf)
+    for _, (name, (search, queries)) in product(range(ROUNDS), searches.items()):
+        started = process_time()
+        for first in range(0, len(queries), batch):
+            search(queries[first : first + batch])
+        best[name] = min(best[name], (process_time() - started) * 1000 / len(queries))
+    return best
 
 
 def check_hamming(hits: Sequence[Hits], workload: Workload, distances: NDArray[Any], peer: str) -> None:
