@@ -1,11 +1,11 @@
 """From a federation's settings to owners whose data is known to read well."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from hashfed_sim.simulation.vectors import VectorPlanner
 S = TypeVar("S", bound=Section)
 
 BLOCKS = ("train", "items", "queries")
+_READING_KEYS = {"base", "class_words", *BLOCKS}
 _MOST_FOLDERS = 200
 """The most owners of one entry that each get a folder, threads and a place at the broker."""
 
@@ -84,6 +85,17 @@ def _check_pairs(members: list[Member]) -> None:
         )
 
 
+class _Entry(NamedTuple):
+    """One entry of `owners`, with its rows."""
+
+    owner: SimulatedOwner
+    classes: ClassList
+    origin: str
+    whole: dict[str, LoadedBlock]
+    division: Division
+    """Empty without a split."""
+
+
 class Planner:
     """Plans any number of variants of one file, and reads each block once."""
 
@@ -104,9 +116,7 @@ class Planner:
             return "`label_share`, `label_noise` or `missing_modalities`"
         sizes = Counter[str]()
         with located(str(self._file)):
-            for owner, classes, origin in self._entries(config):
-                whole = self._blocks(owner, classes, origin)
-                division = self._division(owner, whole, classes, origin, config.seed)
+            for owner, _, _, whole, division in self._entries(config):
                 if len(division) > _MOST_FOLDERS:
                     return f"a split into more than {_MOST_FOLDERS} owners"
                 for parts in division.values():
@@ -126,7 +136,7 @@ class Planner:
         with located(str(self._file)):
             if beyond_live and any(owner.detail for owner in config.owners):
                 raise HashfedError(f"`detail` cannot be simulated together with {beyond_live}. Remove one.")
-            entries = [list(self._members(*e, config.seed, bool(beyond_live))) for e in self._entries(config)]
+            entries = [list(self._members(entry, bool(beyond_live))) for entry in self._entries(config)]
             members = [member for entry in entries for member in entry]
             [(name, count)] = Counter(member.name.lower() for member in members).most_common(1)
             if count > 1:
@@ -149,33 +159,19 @@ class Planner:
                 members = self._vectors.planned(members, space, config.match)
             return Plan(config, space, members, self._cache, thread_count(config.owners), bool(beyond_live))
 
-    def _entries(self, config: FederationConfig) -> Iterator[tuple[SimulatedOwner, ClassList, str]]:
-        classes = read_classes(config.classes, self._file.parent)
-        for number, owner in enumerate(config.owners):
-            base, cohort = (self._file.parent / owner.base).resolve(), owner.cohort
-            placed = {"base": str(base), "cohort": cohort and _seeded(cohort, config.seed)}
-            yield _seeded(owner, config.seed).model_copy(update=placed), classes, f"owners[{number}]"
-
-    def _division(
-        self,
-        owner: SimulatedOwner,
-        whole: Mapping[str, LoadedBlock],
-        classes: ClassList,
-        origin: str,
-        seed: int,
-    ) -> Division:
-        """Empty without a split."""
-        known = (
-            owner.model_dump_json(include={"name", "base", "class_words", "split", *BLOCKS}),
-            classes,
-            seed,
-        )
-        if owner.split and known not in self._divisions:
-            with located(f"{origin}.split", ", "):
-                self._divisions[known] = divide(
-                    owner, whole, len(classes), seed, partial(self._column, owner)
-                )
-        return self._divisions.get(known, {})
+    def _entries(self, config: FederationConfig) -> Iterator[_Entry]:
+        classes, seed = read_classes(config.classes, self._file.parent), config.seed
+        for number, given in enumerate(config.owners):
+            base, cohort = (self._file.parent / given.base).resolve(), given.cohort
+            placed = {"base": str(base), "cohort": cohort and _seeded(cohort, seed)}
+            owner, origin = _seeded(given, seed).model_copy(update=placed), f"owners[{number}]"
+            whole = self._blocks(owner, classes, origin)
+            known = owner.model_dump_json(include={"name", "split", *_READING_KEYS}), classes, seed
+            if owner.split and known not in self._divisions:
+                with located(f"{origin}.split", ", "):
+                    read = partial(self._column, owner)
+                    self._divisions[known] = divide(owner, whole, len(classes), seed, read)
+            yield _Entry(owner, classes, origin, whole, self._divisions.get(known, {}))
 
     def _column(self, owner: SimulatedOwner, block: Block, source: Source) -> dict[int, str]:
         """Read as a field, so that its rows are matched to the block's like any other source's."""
@@ -186,11 +182,8 @@ class Planner:
             raise HashfedError(str(error).removeprefix("fields.")) from error
         return dict(zip(rows.numbers.tolist(), rows.fields["column"], strict=True))
 
-    def _members(
-        self, owner: SimulatedOwner, classes: ClassList, origin: str, seed: int, in_memory: bool
-    ) -> Iterator[Member]:
-        whole = self._blocks(owner, classes, origin)
-        division = self._division(owner, whole, classes, origin, seed)
+    def _members(self, entry: _Entry, in_memory: bool) -> Iterator[Member]:
+        owner, classes, origin, whole, division = entry
         if owner.is_degraded:
             true, train = whole["train"], degraded(whole["train"], owner)
             if not labels_of(train, 0).any():
@@ -210,11 +203,7 @@ class Planner:
             yield Member(name, origin, config, blocks.get("train"), items, blocks.get("queries"))
 
     def _blocks(self, owner: OwnerConfig, classes: ClassList, origin: str) -> dict[str, LoadedBlock]:
-        known = (
-            owner.model_dump_json(include={"base", "class_words", *BLOCKS}),
-            owner.trains_encoder,
-            classes,
-        )
+        known = owner.model_dump_json(include=_READING_KEYS), owner.trains_encoder, classes
         if known not in self._read:
             blocks: dict[str, LoadedBlock] = {}
             for key in BLOCKS:
