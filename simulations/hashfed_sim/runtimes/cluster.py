@@ -66,13 +66,13 @@ def connected(address: str | None, threads: int) -> Iterator[int]:
         import ray
 
         # The path has the folders of the user's own recipes and strategies.
-        variables = thread_variables(threads) | {"PYTHONPATH": os.pathsep.join(map(_absolute, sys.path))}
+        path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
         try:
             ray.init(
                 address,
                 include_dashboard=False,
                 logging_level=logging.ERROR,
-                runtime_env={"env_vars": variables},
+                runtime_env={"env_vars": thread_variables(threads) | {"PYTHONPATH": path}},
             )
         except (ConnectionError, RuntimeError) as error:
             raise HashfedError(f"Ray cannot start or be joined: {error} Check --ray-address.") from error
@@ -90,10 +90,6 @@ def connected(address: str | None, threads: int) -> Iterator[int]:
             ) from error
         finally:
             ray.shutdown()
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).absolute())
 
 
 class RayEngine(Engine):
@@ -127,7 +123,7 @@ def side_by_side(tasks: Iterable[Callable[[Engine], R]], cpus: int) -> Iterator[
     """Each task's number and result, as they finish. A task has one worker, where its ClientApps run too."""
     import ray
 
-    remote: Any = ray.remote(num_cpus=cpus)(_run_task)
+    remote: Any = ray.remote(num_cpus=cpus)(lambda task: task(Engine()))
     waiting, running = enumerate(tasks), dict[Any, int]()
     while True:
         # A task holds its rows, so only a few are sent ahead.
@@ -137,7 +133,3 @@ def side_by_side(tasks: Iterable[Callable[[Engine], R]], cpus: int) -> Iterator[
             return
         (done,), _ = ray.wait(list(running))
         yield running.pop(done), ray.get(done)
-
-
-def _run_task(task: Callable[[Engine], R]) -> R:
-    return task(Engine())

@@ -32,7 +32,7 @@ class _Node:
     def __init__(self, node_id: int, name: str, context: NodeContext) -> None:
         context.node_id = node_id
         self.info, self.name, self.context = NodeInfo(node_id=node_id), name, context
-        self.has_failed, self.one_at_a_time = False, threading.Lock()
+        self.one_at_a_time = threading.Lock()
 
 
 class NodeGrid(Grid):
@@ -44,21 +44,14 @@ class NodeGrid(Grid):
         self._run, self._engine = Run.create_empty(_RUN), engine
         self._nodes = {n: _Node(n, *node) for n, node in enumerate(nodes.items(), SUPERLINK_NODE_ID + 1)}
         self._replies: dict[str, Message] = {}
-        self._fault: Exception | None = None
 
-    def name_of(self, node_id: int) -> str:
-        return self._nodes[node_id].name
+    def recipient(self, message: Message) -> str:
+        return self._nodes[message.metadata.dst_node_id].name
 
     def handle(self, message: Message) -> Message:
         node = self._nodes[message.metadata.dst_node_id]
-        try:
-            with node.one_at_a_time:
-                reply = self._engine.handle(message, node.context)
-        except Exception as error:
-            self._fault = error
-            raise
-        node.has_failed |= reply.has_error()
-        return reply
+        with node.one_at_a_time:
+            return self._engine.handle(message, node.context)
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -105,15 +98,22 @@ class DirectGrid(NodeGrid):
         }
         super().__init__(nodes, engine or Engine())
         for node, folder in zip(self._nodes.values(), owners, strict=True):
-            node.name, node.info.public_key = (
-                folder.path.name,
-                certificates.public_pem(read_identity(folder).key),
-            )
+            node.name = folder.path.name
+            node.info.public_key = certificates.public_pem(read_identity(folder).key)
+        self._faults: list[Exception] = []
+
+    def handle(self, message: Message) -> Message:
+        try:
+            reply = super().handle(message)
+        except Exception as error:
+            self._faults.append(error)
+            raise
+        if reply.has_error():
+            fault = f"{self.recipient(message)} could not handle a Flower message. The cause is above."
+            self._faults.append(HashfedError(fault))
+        return reply
 
     def check(self) -> None:
         """The ServerApp would ask again for ever, but here nobody is going to mend the owner."""
-        if self._fault:
-            raise self._fault
-        for node in self._nodes.values():
-            if node.has_failed:
-                raise HashfedError(f"{node.name} could not handle a Flower message. The cause is above.")
+        if self._faults:
+            raise self._faults[0]

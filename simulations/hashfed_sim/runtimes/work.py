@@ -35,7 +35,7 @@ class WorkGrid(NodeGrid):
         """The bytes of the arrays in each owner's replies."""
 
     def handle(self, message: Message) -> Message:
-        reply, name = super().handle(message), self.name_of(message.metadata.dst_node_id)
+        reply, name = super().handle(message), self.recipient(message)
         if reply.has_error():
             raise HashfedError(f"{name} could not train. {reply.error.reason}")
         self.sent[name] += sum(arrays.count_bytes() for arrays in reply.content.array_records.values())
