@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hashfed_sim.report.embedding import Embedding
 from hashfed_sim.report.lettering import most_lines, wrapped
-from hashfed_sim.report.tables import MOST_OWNERS, RECALLS, WEAKEST, class_distances, class_scores
+from hashfed_sim.report.tables import MOST_OWNERS, RECALLS, WEAKEST, class_distances
 from hashfed_sim.simulation.outcome import SimulationResult
 
 WIDTH = 9.0
@@ -192,7 +192,7 @@ def code_distances(figure: Figure, outcome: SimulationResult) -> None:
 
 
 def weakest_classes(figure: Figure, outcome: SimulationResult) -> None:
-    scores = dict(islice(class_scores(outcome).items(), WEAKEST))
+    scores = dict(islice(outcome.class_maps.items(), WEAKEST))
     figure.set_size_inches(WIDTH, 1.1 + rows_height(scores, 0.26))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(scores)), list(scores.values()), color=_BLUE), fmt="%.3f", padding=3)

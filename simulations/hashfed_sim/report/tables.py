@@ -54,7 +54,7 @@ def quality(outcome: SimulationResult, k: int) -> Table:
             notes.append(f"{d.unlabelled_items:,} {d.item_modality} items have no label, {effect}.")
     if outcome.headline:
         first, count = outcome.headline[0][0], len(outcome.headline)
-        where = "within a modality" if first.query_modality == first.item_modality else "across modalities"
+        where = "across modalities" if first.is_across else "within a modality"
         notes.insert(
             0,
             f"Mean MAP {outcome.mean_map:.3f} over {count} direction{'s' * (count > 1)} {where}; "
@@ -156,17 +156,8 @@ def cohorts(outcome: SimulationResult) -> Table:
     return table
 
 
-def class_scores(outcome: SimulationResult) -> dict[str, float]:
-    """The MAP of each class's queries over the headline's directions, weakest first."""
-    found: dict[str, list[float]] = {}
-    for direction, _ in outcome.headline:
-        for name, (_, score) in direction.by_class.items():
-            found.setdefault(name, []).append(score)
-    return dict(sorted(((name, float(np.mean(s))) for name, s in found.items()), key=lambda pair: pair[1]))
-
-
 def weakest_classes(outcome: SimulationResult) -> Table:
-    return Table("The weakest classes", ["Class", "MAP"], [*islice(class_scores(outcome).items(), WEAKEST)])
+    return Table("The weakest classes", ["Class", "MAP"], [*islice(outcome.class_maps.items(), WEAKEST)])
 
 
 def by_class(outcome: SimulationResult) -> Table:

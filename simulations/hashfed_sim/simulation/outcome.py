@@ -1,6 +1,6 @@
 """What one run of a federation measured."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, TypeVar
@@ -104,6 +104,14 @@ def _across(scored: list[tuple[Direction, T]]) -> list[tuple[Direction, T]]:
     return [(d, figures) for d, figures in scored if d.is_across] or scored
 
 
+def _means(directions: Iterable[Mapping[str, tuple[int, float]]]) -> dict[str, float]:
+    found: dict[str, list[float]] = {}
+    for groups in directions:
+        for name, (_, score) in groups.items():
+            found.setdefault(name, []).append(score)
+    return {name: fmean(scores) for name, scores in found.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class SimulationResult:
     config: FederationConfig
@@ -137,11 +145,12 @@ class SimulationResult:
     @property
     def owner_maps(self) -> dict[str, float]:
         """The MAP of each owner's queries, over the headline's directions."""
-        found: dict[str, list[float]] = {}
-        for direction, _ in self.headline:
-            for name, (_, score) in direction.by_owner.items():
-                found.setdefault(name, []).append(score)
-        return {name: fmean(scores) for name, scores in found.items()}
+        return _means(d.by_owner for d, _ in self.headline)
+
+    @property
+    def class_maps(self) -> dict[str, float]:
+        """The same for each class's queries, weakest first."""
+        return dict(sorted(_means(d.by_class for d, _ in self.headline).items(), key=lambda pair: pair[1]))
 
     @property
     def mean_chance(self) -> float | None:
