@@ -48,7 +48,7 @@ class BlendedModel:
 
     def probabilities(self, features: Modalities) -> torch.Tensor:
         if isinstance(self.networks, MhnModel) and len(features) > 1:
-            return mean_over_modalities([self.probabilities({k: v}) for k, v in features.items()], features)
+            return mean_over_modalities(features, lambda name, views: self.probabilities({name: views}))
         result = self.networks.probabilities(features)
         alone = modalities_present(features).sum(axis=0) == 1
         for name in features.keys() & self.blends.keys():

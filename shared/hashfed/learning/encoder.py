@@ -267,9 +267,8 @@ class Encoder:
             else:
                 model = MhnModel.restore(header["state"], arrays, self._recipe, self._w())
         model = restore_blends(model, header["state"], arrays, self.space.multi_label)
-        self._result = _TrainedModel(
-            model, report, {name: tuple(widths) for name, widths in header["widths"]}
-        )
+        widths = {name: tuple(columns) for name, columns in header["widths"]}
+        self._result = _TrainedModel(model, report, widths)
 
 
 def assembled(

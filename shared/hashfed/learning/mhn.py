@@ -1,6 +1,6 @@
 """The multiview hashing network (DCHN eq. 10 to 15): one for each modality, trained alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,14 +116,10 @@ class MhnModel:
         return all(mhn.networks[0].gives_g for mhn in self.mhns.values())
 
     def probabilities(self, features: Modalities) -> Tensor:
-        return mean_over_modalities(
-            [self.mhns[name].probabilities(views) for name, views in features.items()], features
-        )
+        return mean_over_modalities(features, lambda name, views: self.mhns[name].probabilities(views))
 
     def outputs(self, features: Modalities) -> Tensor:
-        return mean_over_modalities(
-            [self.mhns[name].outputs(views) for name, views in features.items()], features
-        )
+        return mean_over_modalities(features, lambda name, views: self.mhns[name].outputs(views))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         parts = []
@@ -149,10 +145,11 @@ class MhnModel:
         return cls(mhns)
 
 
-def mean_over_modalities(values: Sequence[Tensor], features: Modalities) -> Tensor:
-    """The mean of `values`, one tensor a modality, over the modalities that each row has."""
+def mean_over_modalities(features: Modalities, values_of: Callable[[str, Sequence[View]], Tensor]) -> Tensor:
+    """The mean of each modality's values, over the modalities that each row has."""
+    values = [values_of(name, views) for name, views in features.items()]
     if len(values) == 1:
         return values[0]
     has = modalities_present(features)
     weights = torch.from_numpy(has / has.sum(axis=0)).to(values[0])
-    return (weights[:, :, None] * torch.stack(list(values))).sum(dim=0)
+    return (weights[:, :, None] * torch.stack(values)).sum(dim=0)

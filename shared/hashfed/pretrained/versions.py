@@ -84,22 +84,17 @@ def is_model_file(path: str) -> bool:
     found = re.fullmatch(r"(?:\d+_\w+/)?([^./][^/]*)", path)
     if found and path.endswith(".safetensors"):
         return bool(re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", found[1]))
-    return (
-        bool(found) and path.endswith(_SUFFIXES) and not path.endswith((".bin.index.json", ".h5.index.json"))
-    )
+    is_other_index = path.endswith((".bin.index.json", ".h5.index.json"))
+    return bool(found) and path.endswith(_SUFFIXES) and not is_other_index
 
 
 def kinds_in(folder: Path) -> tuple[str, ...]:
     """What a model embeds, by which preprocessors were saved with it."""
     files = [*folder.glob("*"), *folder.glob("[0-9]*_*/*")]
     processors = (path.read_bytes() for path in files if path.name.endswith("processor_config.json"))
-    has = {
-        "text": any(
-            path.name.startswith(("tokenizer", "vocab", "spiece", "sentencepiece")) for path in files
-        ),
-        "image": any(re.search(rb"image|resample|crop", settings) for settings in processors),
-    }
-    return tuple(kind for kind in has if has[kind])
+    has_text = any(path.name.startswith(("tokenizer", "vocab", "spiece", "sentencepiece")) for path in files)
+    has_images = any(re.search(rb"image|resample|crop", settings) for settings in processors)
+    return (_TEXT if has_text else ()) + (_IMAGE if has_images else ())
 
 
 def _holds_model(folder: Path) -> bool:

@@ -53,7 +53,7 @@ class ClassList:
     def __post_init__(self) -> None:
         _check_count(len(self.names))
         seen: dict[_LabelKey, int] = {}
-        for name, position in self._spellings():
+        for name, position in self.spellings():
             if not _NAME.fullmatch(name):
                 raise HashfedError(
                     f"classes: {name[:MAX_NAME_LENGTH]!r} cannot name a class. Use 1 to {MAX_NAME_LENGTH} "
@@ -94,12 +94,12 @@ class ClassList:
     def __len__(self) -> int:
         return len(self.names)
 
-    def _spellings(self) -> list[tuple[str, int]]:
+    def spellings(self) -> list[tuple[str, int]]:
         return [*self.former_names, *zip(self.names, range(len(self)), strict=True)]
 
     @cached_property
     def _positions(self) -> dict[_LabelKey, int]:
-        return {_key(name): position for name, position in [*self._spellings(), *self.own_words]}
+        return {_key(name): position for name, position in [*self.spellings(), *self.own_words]}
 
     def knows(self, word: str) -> bool:
         """Whether the word names a class, now or formerly or as one of the owner's own."""
@@ -301,10 +301,8 @@ def label_matrix(
 
 def matching_labels(query_labels: Any, item_labels: Any) -> tuple[Labels, Labels]:
     """Both as matrices over the same columns, where there is no list of classes to go by."""
-    queries, items = (
-        _indicator_rows(query_labels, "query_labels"),
-        _indicator_rows(item_labels, "item_labels"),
-    )
+    queries = _indicator_rows(query_labels, "query_labels")
+    items = _indicator_rows(item_labels, "item_labels")
     if known := [matrix.shape[1] for matrix in (queries, items) if matrix is not None]:
         classes = ClassList.of(max(known))
         return (

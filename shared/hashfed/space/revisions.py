@@ -61,9 +61,7 @@ def rejoined(ours: CodeSpace, theirs: CodeSpace) -> CodeSpace:
     if ours.fingerprint in theirs.revisions:
         return theirs
     common = max(count for known, count in ours.revisions.items() if known in theirs.revisions)
-    spellings = {
-        name.casefold() for name in (*theirs.classes, *(name for name, _ in theirs.class_list.former_names))
-    }
+    spellings = {name.casefold() for name, _ in theirs.class_list.spellings()}
     more = [name for name in ours.classes[common:] if name.casefold() not in spellings]
     joined = theirs.add_classes(more) if more else theirs
     abandoned = [(known, common) for known in ours.revisions if known not in joined.revisions]

@@ -38,9 +38,8 @@ def respelt(ours: Collection[str], theirs: Collection[str]) -> dict[str, list[st
         if names := ending_in.get(tail, [])[:_MOST_CANDIDATES]:
             whole = [other for other in names if steps[other] == tail] or names * (tail == path)
             exact = [other for other in whole or names if _file_name(other) == _file_name(name)]
-            (found if whole else moved)[name] = (
-                (exact if len(names) < _MOST_CANDIDATES else []) or whole or names
-            )
+            is_complete = len(names) < _MOST_CANDIDATES
+            (found if whole else moved)[name] = exact if exact and is_complete else whole or names
     # Where most paths agree, cat/1.jpg is not dog/1.jpg. Where few do, they are another machine's.
     if len(moved) > len(ours) - len(left) + len(found):
         uses = Counter(names[0] for names in found.values())

@@ -43,12 +43,8 @@ def read_delimited(path: Path, data: bytes, source: Source, wanted: frozenset[st
     if not len(rows):
         raise HashfedError(f"{path} has a header but no rows. If that line is an item, set `header: false`.")
     columns = [column.take(rows) for column in columns] if len(rows) < len(lines) else columns
-    settings: dict[str, Any] = {
-        "separator": layout.separator,
-        "header": bool(layout.names),
-        "skip": layout.skip,
-    }
-    settings["decimal"] = source.decimal
+    found = {"separator": layout.separator, "header": bool(layout.names), "skip": layout.skip}
+    settings = {**found, "decimal": source.decimal}
     whole = DataTable(path, layout.names, columns, settings=settings, lines=lines[rows])
     footer = _footer(whole) if source.footer is None else min(source.footer, len(rows) - 1)
     count, slots = len(rows) - footer, rows - np.searchsorted(headers, rows)

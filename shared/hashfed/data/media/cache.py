@@ -18,9 +18,8 @@ _FILE = "features-1.sqlite"
 
 
 def content_key(item: Path | str, spec: Spec) -> bytes:
-    digest = hashlib.sha256(
-        json.dumps([spec[key] for key in ("kind", "name", "revision", "treatment")]).encode()
-    )
+    extractor = json.dumps([spec[key] for key in ("kind", "name", "revision", "treatment")])
+    digest = hashlib.sha256(extractor.encode())
     if isinstance(item, str):
         return hashlib.sha256(digest.digest() + item.encode(errors="replace")).digest()
     # Release 0.1.0 cached signed grey TIFFs as black pictures.
@@ -37,25 +36,24 @@ class FeatureCache:
         row = self._connection.execute("SELECT vector FROM features WHERE key = ?", (key,)).fetchone()
         return np.frombuffer(row[0], "<f4") if row else None
 
-    def put(self, vectors: Mapping[bytes, NDArray[np.float32]]) -> None:
+    def update(self, vectors: Mapping[bytes, NDArray[np.float32]]) -> None:
         rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
 
 
 @contextmanager
-def open_cache(folder: Path | None, *, in_memory: bool = False) -> Iterator[FeatureCache]:
-    """The cache in `folder`, or else the user's own; or an empty one that leaves no trace."""
+def open_cache(folder: Path | None) -> Iterator[FeatureCache]:
+    """The cache in `folder`, or else the user's own."""
     folder = folder or user_cache()
     try:
-        if not in_memory:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise HashfedError(
             f"cannot make the cache {folder}: {error.strerror}. Check its permissions."
         ) from error
     try:
-        with closing(sqlite3.connect(":memory:" if in_memory else folder / _FILE, timeout=60)) as connection:
+        with closing(sqlite3.connect(folder / _FILE, timeout=60)) as connection:
             connection.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB)")
             yield FeatureCache(connection)
     except sqlite3.Error as error:

@@ -76,9 +76,8 @@ def read_frames(path: Path) -> list["Image"]:
             raise ValueError(f"a frame has more than {_MOST_FRAME_PIXELS:,} pixels")
         length = track.duration or (container.duration or 0) / 1e6 / track.time_base
         for number in range(_FRAMES if length else 1):
-            container.seek(
-                moment := (track.start_time or 0) + int(length * (number + 0.5) / _FRAMES), stream=track
-            )
+            moment = (track.start_time or 0) + int(length * (number + 0.5) / _FRAMES)
+            container.seek(moment, stream=track)
             if frame := next((f for f in container.decode(track) if f.pts is None or f.pts >= moment), None):
                 picture = frame.to_image().rotate(frame.rotation, expand=True)
                 frames.append(picture.reduce(max(1, 2 * min(picture.size) // _SHORT_SIDE)))

@@ -1,6 +1,7 @@
 """From a view's files or texts to its matrix: in batches, through the cache, past unreadable files."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -103,7 +104,8 @@ def _vectors(
 ) -> dict[int, NDArray[np.float32]]:
     key_of = partial(content_key, spec=spec)
     keys = {row: key for row, item in enumerate(items) if (key := _read(key_of, item, skipped))}
-    with open_cache(folder, in_memory=query) as cache:
+    # A query leaves no trace.
+    with nullcontext(dict[bytes, Any]()) if query else open_cache(folder) as cache:
         found = {key: vector for key in set(keys.values()) if (vector := cache.get(key)) is not None}
         wanted = {key: items[row] for row, key in keys.items() if key not in found}
         for batch in _batches(wanted, spec, quiet=quiet or (query and len(wanted) <= _BATCH_ITEMS)):
@@ -111,7 +113,7 @@ def _vectors(
             read = {key: _read(extractor.read, wanted[key], skipped) for key in batch}
             if decoded := {key: got for key, got in read.items() if got is not None}:
                 made = dict(zip(decoded, _extract(extractor, list(decoded.values()), spec), strict=True))
-                cache.put(made)
+                cache.update(made)
                 found |= made
     return {row: found[key] for row, key in keys.items() if key in found}
 

@@ -63,9 +63,8 @@ class PaperFit:
                 f"GiB; its limit is {_MOST_VALUES // 2**28} GiB. Use the recipe fast, which streams them."
             )
         self._factors = [Factors(m.columns, len(job.space.classes), data.rank) for m in data.modalities]
-        self._parameters = (
-            _Parameters(self._factors, len(job.space.classes)).requires_grad_(False).to(job.device)
-        )
+        self._parameters = _Parameters(self._factors, len(job.space.classes)).to(job.device)
+        self._parameters.requires_grad_(False)
         first = weights_of(self._parameters)
         start = nest("latest", first) | nest("best", first) | nest("branch", first)
         header, self._kept = job.checkpoint.load() or ({}, start)

@@ -58,9 +58,8 @@ class KernelClassifier:
 
     def arrays(self) -> Arrays:
         arrays = {"mixing": self.mixing, "offset": self.offset} | nest("ridge", self.ridge.arrays())
-        return (
-            arrays | scaling_arrays(self.scalings) | nest("graph", self.graph.arrays() if self.graph else {})
-        )
+        graph = nest("graph", self.graph.arrays()) if self.graph else {}
+        return arrays | scaling_arrays(self.scalings) | graph
 
     @classmethod
     def restore(cls, arrays: Arrays, views: int) -> "KernelClassifier":
@@ -151,9 +150,8 @@ def _fit(views: Sequence[View], scalings: Sequence[Scaling], labels: Labels, mul
         logits = np.hstack(parts[1:])[telling] @ mixing + offsets
         correction = _corrected(logits, labels[telling], multi_label)
         mixing, offsets = mixing @ correction[:-1], offsets @ correction[:-1] + correction[-1]
-    return KernelFit(
-        KernelClassifier(scalings, ridge, mixing, offsets, graph), np.hstack(parts[1:]) @ mixing + offsets
-    )
+    classifier = KernelClassifier(scalings, ridge, mixing, offsets, graph)
+    return KernelFit(classifier, np.hstack(parts[1:]) @ mixing + offsets)
 
 
 def _tuned(rows: View, targets: Floats, labels: Labels, multi_label: bool) -> tuple[float, float]:

@@ -137,9 +137,8 @@ def rows_to_label(
     np.fill_diagonal(nearness, 0)
     known = np.flatnonzero(done)
     for part in chunks(len(known), [nearness, rows]):
-        covered = np.maximum(
-            covered, gaussian(squared_distances(rows, scaled[known[part]]).min(axis=1), gamma)
-        )
+        nearest = squared_distances(rows, scaled[known[part]]).min(axis=1)
+        covered = np.maximum(covered, gaussian(nearest, gamma))
     # Gains only fall, so a row whose fresh gain leads the others' older ones is the best.
     gains, chosen = np.full(len(pool), np.inf), list[int]()
     while len(chosen) < min(count, len(pool)):
