@@ -111,7 +111,7 @@ class InputReader:
         except HashfedError:
             path = Path(source)
             files = list_files(path) if path.is_dir() else [path]
-            kinds = set(map(query_kind, files)) - {"features"}
+            kinds = {query_kind(str(file)) for file in files} - {"features"}
             if len(kinds) != 1:
                 raise
             return self.modality_for(kinds.pop(), chosen)
