@@ -47,12 +47,10 @@ def test_a_federation_outlives_its_authoritys_key(tmp_path, first_release):
             assert "new invite to away, late, old." in command("authority", "retire", "--now")
 
             command("classes", "add", "fish")
-            federation.wait(
-                lambda: (
-                    (space := received_space(steady)) and "fish" in space.classes and reaches_broker(steady)
-                ),
-                "the running owner to change over",
-            )
+            # Until `serve` notices the retirement, the old key still reaches the broker.
+            federation.wait(lambda: not read_identity(steady).next_authority, "the running owner to change")
+            federation.wait(lambda: "fish" in received_space(steady).classes, "the new class")
+            federation.wait(lambda: reaches_broker(steady), "the broker")
         assert coordinator.authority.fingerprint != old_key.fingerprint
         federation.wait(lambda: reaches_broker(laptop), "the owner that was off at the retirement")
         for folder in (steady, laptop):
