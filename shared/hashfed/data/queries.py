@@ -11,6 +11,7 @@ from hashfed.data.blocks import load_block
 from hashfed.data.formats.arrays import DataMatrix
 from hashfed.data.formats.files import locate
 from hashfed.data.formats.folders import media_kind
+from hashfed.data.formats.table import fold
 from hashfed.data.media.extraction import extract_one
 from hashfed.data.rows import Spec
 from hashfed.errors import HashfedError
@@ -38,7 +39,10 @@ def read_query(
         raise HashfedError(
             f"This modality has {len(known)} views. Give one source for each, not {len(sources)}."
         )
-    joined = _read_view(str(sources[0]), base, plain_spec(sum(widths)))
+    whole, names = plain_spec(sum(widths)), [name for spec in known for name in spec["names"]]
+    if len(set(map(fold, names))) == whole["width"]:
+        whole["names"] = names
+    joined = _read_view(str(sources[0]), base, whole)
     return [joined[:, end - width : end] for end, width in zip(np.cumsum(widths), widths, strict=True)]
 
 

@@ -173,6 +173,12 @@ def test_a_query_may_be_a_vector_a_line_or_views_side_by_side(tmp_path, save, lo
         read_query(save("q.npy", X[:2]), tmp_path, [None], [3])
 
 
+def test_views_side_by_side_are_matched_by_their_columns_names(tmp_path, save, load):
+    specs = load([save("a.csv", "red,green\n1.5,2.5\n"), save("b.csv", "size\n3.5\n")]).extractors["x"]
+    views = read_query(save("q.csv", "Size,green,red\n3,2,1\n"), tmp_path, specs, [2, 1])
+    assert [view.tolist() for view in views] == [[[1, 2]], [[3]]]
+
+
 def test_the_digest_follows_settings_and_every_file_read(tmp_path, save):
     def digest(**keys):
         features = {"a": "t.csv:path", "b": "clips"}
