@@ -101,10 +101,12 @@ class _Ties:
         before, size, earlier, relevant = (int(column[last]) for column in astuple(self))
         places = min(cut - before, size)
         x = np.arange(max(0, places - size + relevant), min(places, relevant) + 1)
-        ways = -gammaln(np.array([x, relevant - x, places - x, size - relevant - places + x]) + 1).sum(axis=0)
+        cells = np.array([x, relevant - x, places - x, size - relevant - places + x])
+        log_weights = -gammaln(cells + 1).sum(axis=0)
         sums = _group_sums(before, places, places, earlier, x, harmonic)
         sums += self.precision_sum(before, harmonic)
-        return float(np.average(sums / np.maximum(earlier + x, 1), weights=np.exp(ways - ways.max())))
+        weights = np.exp(log_weights - log_weights.max())
+        return float(np.average(sums / np.maximum(earlier + x, 1), weights=weights))
 
     def found(self, cuts: NDArray[Any]) -> Floats:
         """The expected number of relevant items up to each rank."""

@@ -113,7 +113,7 @@ class Published:
             self._follow(owner)
         elif tokens[0] != tokens[1]:
             self._set_terms(owner, terms)
-            with self._reaching(owner, tokens[1]):
+            with self._applying_up_to(owner, tokens[1]):
                 if owner in self.catalog:
                     self.catalog.apply(owner, changes)
 
@@ -125,7 +125,7 @@ class Published:
             self._roster.refresh()
             self.set_space()
             self._set_terms(owner, state.terms)
-            with self._reaching(owner, state.token):
+            with self._applying_up_to(owner, state.token):
                 if state.changes is not None:
                     if owner in self.catalog:
                         self.catalog.apply(owner, state.changes)
@@ -139,7 +139,7 @@ class Published:
                     add(owner, received_quantizers(state.quantizers), state.batches)
 
     @contextmanager
-    def _reaching(self, owner: str, token: str) -> Iterator[None]:
+    def _applying_up_to(self, owner: str, token: str) -> Iterator[None]:
         """If memory cannot follow the database, the owner is left out of searches until it is loaded."""
         try:
             yield

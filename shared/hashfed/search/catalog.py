@@ -10,7 +10,7 @@ from hashfed.detail.quantizer import Quantizer
 from hashfed.errors import HashfedError
 from hashfed.items import Id, Item, ItemBatch
 from hashfed.search.fields import Fields
-from hashfed.search.segment import ItemKeys, LooseItems, Segment, SegmentGroup, Source
+from hashfed.search.segment import ItemKeys, ItemSource, LooseItems, Segment, SegmentGroup
 from hashfed.search.tree import axes_of, words_of
 from hashfed.search.view import CatalogView
 from hashfed.space.codespace import CodeSpace
@@ -74,7 +74,7 @@ class Catalog:
         return self._view.counts.get(owner, {})
 
     def has(self, owner: str, modality: str, id: Id) -> bool:
-        keys = self._keys(Source(owner, modality), [id])
+        keys = self._keys(ItemSource(owner, modality), [id])
         return any(len(segment.find(keys)) for segment in self.view().segments)
 
     def put(self, owner: str, batch: ItemBatch) -> None:
@@ -113,13 +113,13 @@ class Catalog:
         """`changes` name each item at most once. Those without a code are removals."""
         batches, quantizers = list(ItemBatch.grouped(changes)), self._quantizers_of(owner)
         parts = [self._loose(owner, batch, quantizers) for batch in batches if batch.codes.size]
-        gone = [self._keys(Source(owner, b.modality), b.ids) for b in batches if not b.codes.size]
+        gone = [self._keys(ItemSource(owner, b.modality), b.ids) for b in batches if not b.codes.size]
         if batches:
             self._change(self._segments_of(parts), lambda segment: _without(segment, gone))
 
     def remove(self, owner: str, modality: str, ids: Sequence[Id]) -> int:
         """Remove these items, and say how many of them were here."""
-        keys = self._keys(Source(owner, modality), ids)
+        keys = self._keys(ItemSource(owner, modality), ids)
         return self._change((), lambda segment: _without(segment, [keys]))
 
     def _quantizers_of(self, owner: str) -> Quantizers:
@@ -132,7 +132,7 @@ class Catalog:
             others = {name: own for name, own in self.quantizers.items() if name != owner}
             self.quantizers = others if quantizers is None else others | {owner: quantizers}
 
-    def _keys(self, source: Source, ids: Sequence[Id]) -> ItemKeys:
+    def _keys(self, source: ItemSource, ids: Sequence[Id]) -> ItemKeys:
         if source not in self._numbers:
             with self._lock:
                 if source not in self._numbers:
@@ -148,7 +148,7 @@ class Catalog:
                 raise HashfedError(
                     f"There are {len(batch.ids):,} ids but {len(column):,} {name}. Give one for each id."
                 )
-        source = Source(owner, batch.modality)
+        source = ItemSource(owner, batch.modality)
         keys, fields = self._keys(source, batch.ids), Fields.of(batch.fields) if batch.fields else None
         quantizer = None if batch.details is None else quantizers[batch.modality]
         group = SegmentGroup(batch.classes, self._numbers[source] if quantizer else -1)

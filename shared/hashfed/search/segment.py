@@ -21,7 +21,7 @@ from hashfed.space.scoring import Codes
 from hashfed.storage import Indices
 
 
-class Source(NamedTuple):
+class ItemSource(NamedTuple):
     """Where items come from. A catalog numbers its sources, and each item keeps that number."""
 
     owner: str
@@ -36,7 +36,7 @@ class ItemKeys(NamedTuple):
     ties: NDArray[np.uint64]
 
     @classmethod
-    def of(cls, source: Source, number: int, ids: Sequence[Id]) -> "ItemKeys":
+    def of(cls, source: ItemSource, number: int, ids: Sequence[Id]) -> "ItemKeys":
         try:
             ties = tie_hashes(*source, ids)
         except UnicodeEncodeError as error:

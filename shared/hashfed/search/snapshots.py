@@ -21,7 +21,7 @@ from hashfed.search.catalog import Catalog
 from hashfed.search.details import DetailBlocks
 from hashfed.search.fields import Fields
 from hashfed.search.ragged import Ragged
-from hashfed.search.segment import ItemKeys, Segment, SegmentGroup, Source
+from hashfed.search.segment import ItemKeys, ItemSource, Segment, SegmentGroup
 from hashfed.search.tree import Axes, Tree
 from hashfed.search.view import CatalogView
 from hashfed.space.codespace import CodeSpace
@@ -96,7 +96,7 @@ def load(path: Path, space: CodeSpace) -> tuple[Catalog, dict[str, Any]]:
             for name, (dtype, shape, offset) in entry["arrays"].items()
         }
         segments.append(_segment(SegmentGroup(*entry["group"]), entry["pairs"], arrays))
-    view = CatalogView(segments, [Source(*source) for source in described["sources"]])
+    view = CatalogView(segments, [ItemSource(*source) for source in described["sources"]])
     return Catalog(space, {owner: {} for owner in view.counts} | quantizers, view), described["given"]
 
 

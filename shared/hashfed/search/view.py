@@ -17,7 +17,7 @@ from hashfed.search.kernel.library import HitRecords
 from hashfed.search.matches import Match, matches_from
 from hashfed.search.plan import Numbers, ScanPlan
 from hashfed.search.ragged import unpacked_ids
-from hashfed.search.segment import Segment, Source
+from hashfed.search.segment import ItemSource, Segment
 from hashfed.storage import Indices
 
 _MOST_PLANS = 2048, 16
@@ -26,7 +26,7 @@ _MOST_PLANS = 2048, 16
 class CatalogView:
     """`owners` always names those to search, and None stands for all of them."""
 
-    def __init__(self, segments: Sequence[Segment], sources: Sequence[Source]) -> None:
+    def __init__(self, segments: Sequence[Segment], sources: Sequence[ItemSource]) -> None:
         """The segments are in the order of their groups, and the largest of each group comes first."""
         self.segments = segments
         self.sources = sources

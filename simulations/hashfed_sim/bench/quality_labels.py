@@ -26,7 +26,7 @@ _COUNTS = (0, 10, 20, 40, 80, 160)
 _NOTE = "Held-out rows, 64 bits, both directions. Pascal has the class names; the others have only features."
 
 
-class _Owner:
+class _PartlyLabelled:
     """One view's training rows, some of which have been labelled."""
 
     def __init__(self, pair: ViewPair, view: str, seed: int, options: BenchOptions) -> None:
@@ -76,7 +76,7 @@ def targets(options: BenchOptions) -> Table:
         for seed in seeds(options, 5):
             order = np.random.default_rng(seed).permutation(len(pair.train_labels))
             rows = np.concatenate([order[column][:count] for column in pair.train_labels[order].T])
-            owners = [_Owner(pair, view, seed, options) for view in pair.views]
+            owners = [_PartlyLabelled(pair, view, seed, options) for view in pair.views]
             alone = (True, False) if count else (False,)
             maps.append([_map(pair, owners[0].space, [o.fit(rows, k) for o in owners]) for k in alone])
         means, spread = np.mean(maps, axis=0).tolist(), float(np.std(maps, axis=0)[-1])
@@ -93,7 +93,7 @@ def curve(options: BenchOptions) -> Table:
         maps = np.zeros((len(counts), 2, len(seeds(options))))
         for seed, suggested in np.ndindex(len(seeds(options)), 2):
             say(f"Labelling {pair.name} {'as suggested' if suggested else 'at random'}, seed {seed}")
-            owners = [_Owner(pair, view, seed, options) for view in pair.views]
+            owners = [_PartlyLabelled(pair, view, seed, options) for view in pair.views]
             steps = zip(*(owner.labelling(counts, bool(suggested)) for owner in owners), strict=True)
             maps[:, suggested, seed] = [_map(pair, owners[0].space, models) for models in steps]
         for count, means in zip(counts, maps.mean(axis=2).tolist(), strict=True):

@@ -17,7 +17,7 @@ from hashfed.errors import HashfedError
 from hashfed.learning.report import TrainingReport
 from hashfed.metrics import Evaluation
 from hashfed.storage import Format, read_bytes
-from hashfed_sim.simulation.outcome import Direction, OwnerResult, PairRecall, Progress, SimulationResult
+from hashfed_sim.simulation.outcome import Direction, OwnerResult, PairRecall, RoundScore, SimulationResult
 from hashfed_sim.simulation.plan import BLOCKS, Plan
 
 _FORMAT = Format("simulation run", 1)
@@ -90,7 +90,7 @@ class FinishedRuns:
                 ],
                 codes={name: (arrays[f"{name}/0"], arrays[f"{name}/1"]) for name in figures["modalities"]},
                 in_memory=plan.in_memory,
-                progress=[Progress(*point) for point in figures["progress"]],
+                progress=[RoundScore(*point) for point in figures["progress"]],
             )
         except (HashfedError, LookupError, TypeError, ValueError):
             return None

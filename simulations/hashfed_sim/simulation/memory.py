@@ -24,7 +24,7 @@ from hashfed_sim.simulation.gathering import ItemPart, QueryPart, QueryRows, Ran
 from hashfed_sim.simulation.members import Member, labels_of
 from hashfed_sim.simulation.outcome import (
     Cut,
-    Progress,
+    RoundScore,
     SimulationResult,
     direction_of,
     owner_result,
@@ -126,7 +126,7 @@ def _sampled_map(ranking: Ranking) -> float:
     return evaluate_scores(scores, ranking.asked.truth.labels[numbers], ranking.items.truth.labels).map
 
 
-def _progress(learned: Sequence[Learned], gatherer: _Gatherer, outcome: SimulationResult) -> list[Progress]:
+def _progress(learned: Sequence[Learned], gatherer: _Gatherer, outcome: SimulationResult) -> list[RoundScore]:
     """Cohorts count as training side by side. The curve starts when each of them has a model."""
     staged, points = [part.stages for part in learned if part.stages], []
     headline = {(d.query_modality, d.item_modality) for d, _ in outcome.headline}
@@ -139,7 +139,7 @@ def _progress(learned: Sequence[Learned], gatherer: _Gatherer, outcome: Simulati
             score = fmean(
                 _sampled_map(r) for r in rankings if (r.query_modality, r.item_modality) in headline
             )
-            points.append(Progress(number, sum(stage.bytes for stage in latest), score))
+            points.append(RoundScore(number, sum(stage.bytes for stage in latest), score))
     return points
 
 

@@ -83,7 +83,7 @@ class OwnerResult:
     """Its detail model."""
 
 
-class Progress(NamedTuple):
+class RoundScore(NamedTuple):
     """How far training had come after a round."""
 
     round: int
@@ -122,7 +122,7 @@ class SimulationResult:
     codes: dict[str, tuple[Codes, Labels]]
     """For each modality, the codes of its queries or, where none has a label, of its items."""
     in_memory: bool = False
-    progress: list[Progress] = field(default_factory=list)
+    progress: list[RoundScore] = field(default_factory=list)
 
     @property
     def headline(self) -> list[tuple[Direction, Evaluation]]:

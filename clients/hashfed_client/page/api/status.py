@@ -60,7 +60,7 @@ class StatusReply(Typed):
     certificate_expires: float
 
 
-class Member(Typed):
+class MemberSummary(Typed):
     name: str
     modalities: list[str]
     online: bool
@@ -114,10 +114,10 @@ def status(own: Reader, request: Request) -> StatusReply:
 
 
 @routes.get("/owners")
-def owners(own: Reader) -> list[Member]:
+def owners(own: Reader) -> list[MemberSummary]:
     """The federation's owners."""
     return [
-        Member(
+        MemberSummary(
             name=one.name,
             modalities=sorted(one.counts),
             online=one.online,

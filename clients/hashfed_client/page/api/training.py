@@ -22,7 +22,7 @@ _MOST_MOVES = 10
 routes = APIRouter(tags=["training"])
 
 
-class Job(Typed):
+class TrainingState(Typed):
     state: Literal["idle", "training", "failed", "stopped"]
     stage: str | None = None
     progress: float | None = None
@@ -56,7 +56,7 @@ class Changes(Typed):
     """The commonest of those changes."""
 
 
-class Model(Typed):
+class ModelSummary(Typed):
     kind: str
     """`mhn` or `cmtm`, or `names` where the detail model gives the classes."""
     score: float | None
@@ -71,21 +71,21 @@ class Model(Typed):
 
 
 class TrainingReply(Typed):
-    job: Job
-    model: Model | None
+    job: TrainingState
+    model: ModelSummary | None
     notices: list[str]
 
 
-def _job(own: Services) -> Job:
+def _job(own: Services) -> TrainingState:
     status = owner_status(own.folder)
     if own.retraining.is_under_way() or status.state == "training":
         progress = read_progress(own.folder)
         stage, done = (STAGES[progress.stage], progress.fraction) if progress else (None, None)
-        return Job(state="training", stage=stage, progress=done or None)
+        return TrainingState(state="training", stage=stage, progress=done or None)
     if (last := own.retraining.outcome()).status > 0 or status.state == "failed":
         error = last.error or status.error or f"The job failed. {ASK_OPERATOR}"
-        return Job(state="failed", error=str(explained(own.folder, HashfedError(error))))
-    return Job(state="stopped" if last.status or status.state == "stopped" else "idle")
+        return TrainingState(state="failed", error=str(explained(own.folder, HashfedError(error))))
+    return TrainingState(state="stopped" if last.status or status.state == "stopped" else "idle")
 
 
 def _scores(trained: Trained | None, name: str) -> dict[str, float]:
@@ -133,7 +133,7 @@ def training(own: Reader) -> TrainingReply:
     if trained.file and space.revisions[trained.space] < len(space.classes):
         notices.append("The federation has added classes since this training. Retrain to learn them.")
     facts = ("score", "chance", "rows", "unlabelled", "epochs", "seconds", "device")
-    model = Model(
+    model = ModelSummary(
         kind=report.model,
         **{name: getattr(report, name) for name in facts},
         classes=[_quality(overview, trained, k) for k in range(len(space.classes))],
@@ -143,11 +143,11 @@ def training(own: Reader) -> TrainingReply:
 
 
 @routes.post("/training", status_code=202)
-def retrain(own: Writer) -> Job:
+def retrain(own: Writer) -> TrainingState:
     """Start to train on the present labels. Searches use the old codes until the new ones are whole."""
     if not read_config(own.folder).has_items:
         raise HashfedError(f"This owner has no data to train on. {ASK_OPERATOR}")
     # What is suggested now has to be known, to say afterwards what has changed.
     own.overview()
     own.retraining.start()
-    return Job(state="training")
+    return TrainingState(state="training")
