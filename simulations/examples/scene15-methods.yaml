@@ -18,7 +18,7 @@ methods:
   Cohort: {}
   Pooled: {baseline: pooled}
   CCA-ITQ: {baseline: cca-itq}
-  DCMH: {baseline: dcmh, training.epochs: 30, training.batch_size: 32}
+  DCMH: {baseline: dcmh, training.epochs: 60, training.batch_size: 20}
   CSQ: {baseline: csq, training.epochs: 60}
 owners:
   - name: site

@@ -34,6 +34,7 @@ def test_the_tables_have_methods_by_directions_and_lengths_with_names_escaped(re
     latex = (out / "tables/map.tex").read_text()
     assert r"{[}a]\_50\% \& \$b\textasciicircum{}2\$" in latex and r"\input" not in latex
     assert r"\textbf{{{:.3f}}}{{\tiny$\pm${:.3f}}} \\".format(*found["cca", *columns[-1]]) in latex
+    assert "Bold marks the best of the rows that differ only in method." in latex
     assert "MAP@5 on hashfed" in (out / "tables/map-at-k.md").read_text()
     assert all((out / "plots" / f"{name}.pdf").exists() for name in ("progress", "spread", "sweep"))
 

@@ -25,7 +25,7 @@ OPTIONS: dict[str, dict[str, float]] = {
     "alone": {},
     "pooled": {},
     "cca-itq": {"ridge": 0.3, "power": 1},
-    "dcmh": {"quantization": 1, "balance": 4},
+    "dcmh": {"quantization": 0.1, "balance": 0.3},
     "csq": {"quantization": 0.5},
 }
 """Each baseline's options, and their defaults."""

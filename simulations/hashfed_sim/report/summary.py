@@ -68,6 +68,8 @@ class SummaryTable:
         seeds = max(summary.seeds for summary in shown)
         spread = f"Mean and standard deviation over {seeds} seeds." if seeds > 1 else "One seed."
         note = f" {divisor_note(results)}" * measure.startswith("MAP@")
+        if len(rows) > 1:
+            note += f" Bold marks the best of the rows that differ only in {keys[-1]}."
         return cls(f"{measure} on {first.outcome.config.name}. {spread}{note}", keys or ["federation"], rows)
 
     def _parts(self) -> Iterator[list[_Column]]:
