@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 
 from hashfed.errors import HashfedError
+from hashfed.runtime.locks import locked
 from hashfed_client import upkeep as owner_upkeep
+from hashfed_client.detail.refreshing import details_are_stale
 from hashfed_client.folder import OwnerFolder
 from hashfed_client.identity import ShutOutError
 from hashfed_client.link.broker import BrokerLink
@@ -70,13 +72,20 @@ def kill(world: World) -> str:
 
 
 def cut_settings(world: World) -> str:
-    file = world.federation.owners["holder"].config_file
-    whole = file.read_bytes()
+    folder = world.federation.owners["holder"]
+    whole = (file := folder.config_file).read_bytes()
     file.write_bytes(whole[: world.random.randrange(whole.index(b"detail:"), len(whole))])
     time.sleep(1.5)
     world.deliver("holder")
     world.check_safety()
     file.write_bytes(whole)
+
+    def has_its_model() -> bool:
+        with locked(folder.train_lock):
+            return not details_are_stale(folder, Collection(folder))
+
+    # A name that is cut short names another model, and adds are refused until the codes are made again.
+    world.federation.wait(has_its_model, "the holder's detail codes", PATIENCE_SECONDS)
     return "Settings cut short"
 
 
