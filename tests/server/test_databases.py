@@ -15,6 +15,7 @@ from direct import direct_federation
 from federating import CLASSES, hashfed, put_codes
 from hashfed import CodeSpace, HashfedError
 from hashfed.config.loading import parse
+from hashfed.errors import OutageError
 from hashfed.items import Item
 from hashfed.wire import broker_pb2 as pb
 from hashfed_server.folder import CoordinatorFolder
@@ -144,6 +145,17 @@ def test_invites_cohorts_and_the_audit_log(federation):
     ]
     coordinator.audit.merge_older(0)
     assert [entry.times for entry in coordinator.audit.entries(9, kinds=["search"])] == [2**32]
+
+
+def test_a_server_that_dies_while_codes_load_is_an_outage_and_logs_no_traceback(tmp_path, postgres, caplog):
+    with direct_federation(tmp_path, SPACE, postgres.new_database()) as federation:
+        send(codes := federation.coordinator.codes, items("abc"))
+        with pytest.raises(OutageError), codes.state_of("north", None) as state:
+            assert len(next(state.batches)) == 3
+            postgres.kill()
+            postgres.start()
+            state.batches.close()
+    assert [record.message for record in caplog.records if record.exc_info] == []
 
 
 def test_a_move_and_backups_either_way_keep_every_row_and_no_password(tmp_path, postgres):

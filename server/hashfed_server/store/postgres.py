@@ -1,5 +1,6 @@
 """One of the coordinator's two sets of tables, in a schema of a PostgreSQL database."""
 
+import logging
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,15 @@ _DEFAULTS = {
 }
 _LEAST_COPIED_ROWS = 50
 _POOL_SIZE = 3
+_OUTAGES = psycopg.OperationalError, psycopg.InterfaceError
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """SQLAlchemy logs a traceback when it cannot tidy a dead connection. The outage is raised as well."""
+    return not (record.exc_info and isinstance(record.exc_info[1], _OUTAGES))
+
+
+logging.getLogger("sqlalchemy.pool.impl.QueuePool").addFilter(_is_worth_logging)
 
 
 class PostgresDatabase(BaseDatabase):
@@ -193,7 +203,7 @@ class PostgresDatabase(BaseDatabase):
             return self._lost()
         if isinstance(error, psycopg.DataError):
             return HashfedError(f"The database cannot store this ({cause}).")
-        if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+        if isinstance(error, _OUTAGES):
             return OutageError(
                 f"Cannot use the database {self.name} ({cause}). Check that PostgreSQL runs and has room, "
                 f"and the password in PGPASSWORD or {PASSWORD_FILE}."
